@@ -1,0 +1,1 @@
+"""Tree mathematics, in NumPy and Numba."""

@@ -1,0 +1,118 @@
+"""The stored tree: plain arrays, in one canonical order."""
+
+from dataclasses import dataclass, fields
+from itertools import pairwise
+
+import numpy as np
+
+LEAF = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Nodes are in breadth-first order, so split number s has children 2s + 1 and 2s + 2.
+
+    A row goes left if `x <= threshold`, or if x is NaN and `missing_left`. For a feature in
+    `ordered_features`, x is the position of the row's level in this tree's order of the levels.
+
+    Arrays come in the narrowest type that loses nothing: widen them before doing arithmetic.
+    """
+
+    key: int  # the 64 bits from which all of the tree's random draws follow
+    width: int  # value columns: regression outputs, or every output's classes side by side
+
+    # One a node.
+    feature: np.ndarray  # LEAF at leaves
+    value_count: np.ndarray  # 0 at a split whose value is its children's weighted mean
+
+    # One a split.
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    gain: np.ndarray  # the fall in weight x impurity
+
+    # One a leaf.
+    leaf_rows: np.ndarray  # distinct in-bag rows
+    leaf_weight: np.ndarray
+    leaf_impurity: np.ndarray
+
+    # `value_count` entries for each node in turn; classes absent from a node are left out.
+    value_column: np.ndarray
+    value: np.ndarray
+
+    # For each ordered feature in turn, `level_count` positions, indexed by level code.
+    ordered_features: np.ndarray
+    level_count: np.ndarray
+    level_position: np.ndarray
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.type is np.ndarray}
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Tree)
+            and (self.key, self.width) == (other.key, other.width)
+            and all(map(np.array_equal, self.arrays().values(), other.arrays().values()))
+        )
+
+    def __sizeof__(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.feature)
+
+    @property
+    def is_split(self) -> np.ndarray:
+        return self.feature != LEAF
+
+    def left_children(self) -> np.ndarray:
+        """Each node's left child, or LEAF. The right child is the next node."""
+        return np.where(self.is_split, 2 * np.cumsum(self.is_split) - 1, LEAF)
+
+    def splits_by_depth(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each depth from the root down: the nodes that split, and their left children."""
+        splits, starts = np.flatnonzero(self.is_split), [0]
+        while starts[-1] < len(splits):
+            starts.append(int(np.searchsorted(splits, 2 * starts[-1] + 1)))
+        return [(splits[a:b], 2 * np.arange(a, b) + 1) for a, b in pairwise(starts)]
+
+    def node_depths(self) -> np.ndarray:
+        sizes = [1] + [2 * len(splits) for splits, _ in self.splits_by_depth()]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def node_rows(self) -> np.ndarray:
+        return self._sum_up(self.leaf_rows.astype(np.int64))
+
+    def node_weights(self) -> np.ndarray:
+        return self._sum_up(self.leaf_weight.astype(np.float64))
+
+    def node_impurities(self) -> np.ndarray:
+        costs = self.leaf_weight * self.leaf_impurity.astype(np.float64)
+        return self._sum_up(costs, self.gain) / self.node_weights()
+
+    def node_values(self) -> np.ndarray:
+        """Every node's value, dense: nodes x width."""
+        values = np.zeros((self.n_nodes, self.width))
+        values[np.repeat(np.arange(self.n_nodes), self.value_count), self.value_column] = self.value
+        weights = self.node_weights()[:, None]
+        for splits, left in reversed(self.splits_by_depth()):
+            unknown = self.value_count[splits] == 0
+            splits, left = splits[unknown], left[unknown]
+            right_share = weights[left + 1] / weights[splits]
+            values[splits] = values[left] + (values[left + 1] - values[left]) * right_share
+        return values
+
+    def level_orders(self) -> dict[int, np.ndarray]:
+        """For each ordered feature, the position of each level code."""
+        orders = np.split(self.level_position, np.cumsum(self.level_count, dtype=np.int64))
+        return dict(zip(self.ordered_features.tolist(), orders, strict=False))
+
+    def gain_by_feature(self, n_features: int) -> np.ndarray:
+        return np.bincount(self.feature[self.is_split], self.gain, n_features).astype(np.float64)
+
+    def _sum_up(self, at_leaves: np.ndarray, at_splits: np.ndarray | int = 0) -> np.ndarray:
+        sums = np.empty(self.n_nodes, at_leaves.dtype)
+        sums[~self.is_split], sums[self.is_split] = at_leaves, at_splits
+        for splits, left in reversed(self.splits_by_depth()):
+            sums[splits] += sums[left] + sums[left + 1]
+        return sums
