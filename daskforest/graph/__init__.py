@@ -1,0 +1,1 @@
+"""Dask graphs: row blocks, the plan, training and mapping. No tree mathematics."""

@@ -1,0 +1,130 @@
+"""Rows in blocks: one local value, or a delayed value for each chunk or partition."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from daskforest.graph.runner import Runner
+from daskforest.graph.tasks import share, tasks
+
+
+def is_lazy(data: Any) -> bool:
+    return hasattr(type(data), "to_delayed")
+
+
+@dataclass
+class Blocks:
+    parts: list
+    lengths: list[int] | None  # a Dask frame's are unknown until it has been read
+    lazy: bool
+
+    @classmethod
+    def of(cls, data: Any) -> "Blocks":
+        if not is_lazy(data):
+            return cls([data], [count_rows(data)], lazy=False)
+        if not hasattr(data, "chunks"):
+            return cls(data.to_delayed(), None, lazy=True)
+        lengths = data.chunks[0]
+        known = not np.isnan(lengths).any()
+        parts = with_whole_rows(data).to_delayed().ravel().tolist()
+        return cls(parts, [int(length) for length in lengths] if known else None, lazy=True)
+
+    @property
+    def n_rows(self) -> int:
+        assert self.lengths is not None, "summarise the blocks first"
+        return sum(self.lengths)
+
+    def map(self, function: Callable, *arguments: Any) -> "Blocks":
+        """`function(block, *arguments)` for each block. It must keep the rows."""
+        if not self.lazy:
+            return Blocks([function(self.parts[0], *arguments)], self.lengths, lazy=False)
+        shared = share([function, arguments], "encoder")
+        parts = tasks("encode", _apply, [(part, shared) for part in self.parts])
+        return Blocks(parts, self.lengths, lazy=True)
+
+    def cut(self, bounds: Sequence[int]) -> list[list]:
+        """For each range of rows between two bounds, the pieces that make it up.
+
+        Tables are paired by row offset, since even two columns of one Dask frame may be computed
+        in different numbers of partitions.
+        """
+        if not self.lazy:
+            return [[self.parts[0][start:stop]] for start, stop in pairwise(bounds)]
+        assert self.lengths is not None
+        starts = [0, *accumulate(self.lengths)]
+        edges = np.union1d(starts, bounds)
+        sources = np.searchsorted(starts, edges[:-1], side="right") - 1
+        slices = [
+            (self.parts[source], start - starts[source], stop - starts[source])
+            for source, (start, stop) in zip(sources, pairwise(edges.tolist()), strict=True)
+        ]
+        pieces = tasks("cut-rows", take_rows, slices)
+        return [pieces[a:b] for a, b in pairwise(np.searchsorted(edges, bounds))]
+
+
+def summarise(runner: Runner, *jobs: tuple[Blocks, Callable]) -> list[list]:
+    """Each function's result on each of its blocks, in one pass that also finds their lengths."""
+    pending = [
+        one
+        for blocks, function in jobs
+        if blocks.lazy
+        for one in tasks("summarise", _measure, [(part, function) for part in blocks.parts])
+    ]
+    results = iter(runner.compute(pending, "Reading") if pending else ())
+    summaries = []
+    for blocks, function in jobs:
+        if blocks.lazy:
+            measured = [next(results) for _ in blocks.parts]
+            blocks.lengths = [length for length, _ in measured]
+            summaries.append([summary for _, summary in measured])
+        else:
+            summaries.append([function(blocks.parts[0])])
+    return summaries
+
+
+def with_whole_rows(array: Any) -> Any:
+    """The Dask array in chunks that are not split by column."""
+    return array.rechunk({axis: -1 for axis in range(1, array.ndim) if array.numblocks[axis] > 1})
+
+
+def count_rows(block: Any) -> int:
+    return block.shape[0] if hasattr(block, "shape") else len(block)
+
+
+def take_rows(block: Any, start: int, stop: int) -> Any:
+    if stop - start == count_rows(block):
+        return block
+    rows = (block.tocsr() if is_sparse(block) else block)[start:stop]
+    return rows.copy()  # a view would hold the whole block in memory, unseen by Dask
+
+
+def join_rows(*pieces: Any) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    if is_sparse(pieces[0]):
+        from scipy.sparse import vstack
+
+        return vstack(pieces, format="csr")
+    return np.concatenate(pieces)
+
+
+def is_sparse(matrix: Any) -> bool:
+    return hasattr(matrix, "nnz")
+
+
+def count_bytes(matrix: Any) -> int:
+    if is_sparse(matrix):
+        return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
+    return 0 if matrix is None else matrix.nbytes
+
+
+def _apply(block: Any, call: list) -> Any:
+    function, arguments = call
+    return function(block, *arguments)
+
+
+def _measure(block: Any, function: Callable) -> tuple[int, Any]:
+    return count_rows(block), function(block)

@@ -1,0 +1,214 @@
+"""The encoded training rows, aligned in blocks and kept where the work is done."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import ceil
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from daskforest.core.forest import Forest
+from daskforest.core.sampling import Sampler, Sampling, count_tickets, weight_unit
+from daskforest.graph.blocks import Blocks, is_sparse, join_rows, summarise
+from daskforest.graph.mapping import share_in_batches
+from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
+from daskforest.graph.plan import check_fits_locally, configured_task_memory
+from daskforest.graph.rows import Rows, Survey, assemble_rows
+from daskforest.graph.runner import Runner
+from daskforest.graph.tasks import share, tasks
+
+NAMES = ("X", "y", "sample_weight", "groups")
+BLOCK_BYTES = 1 << 25
+
+
+class Dataset:
+    """Blocks are cut by the table's shape alone, so sums over them do not depend on its chunks."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        X: Blocks,
+        y: Blocks,
+        weights: Blocks | None = None,
+        groups: Blocks | None = None,
+        *,
+        n_features: int,
+    ) -> None:
+        self.runner, self.n_features, self.lazy = runner, n_features, X.lazy
+        self._tables = [X, y, weights, groups]
+        self.n_rows = self._count_rows()
+        self._first_tickets: dict[tuple[bool, float], list[int]] = {}
+        self.whole: Rows | None = None  # local input, which needs no blocks to be trained on
+        if not X.lazy:
+            self.whole = Rows(*(self._local(table) for table in self._tables), 0)  # type: ignore[call-arg]
+        elif runner.client is None:
+            check_fits_locally(4 * self.n_rows * n_features)
+        sparse = self.whole is not None and is_sparse(self.whole.X)
+        self.bounds = block_bounds(self.n_rows, 0 if sparse else n_features)
+
+    @cached_property
+    def blocks(self) -> list[Delayed]:
+        """The `Rows` of each block, computed once."""
+        if self.whole is None:
+            return self.runner.persist(self._blocks_from_source())
+        X, *others = self.whole.tables()
+        tables = [X.tocsr() if is_sparse(X) else X, *others]
+        blocks = [
+            share(Rows(*(None if t is None else t[start:stop] for t in tables), start), "rows")  # type: ignore[call-arg]
+            for start, stop in pairwise(self.bounds)
+        ]
+        return blocks if self.runner.client is None else self.runner.persist(blocks)
+
+    @cached_property
+    def survey(self) -> Survey:
+        surveys = self._inspect("survey", Rows.survey)
+        return Survey(
+            sum(survey.table_bytes for survey in surveys),
+            any(survey.sparse for survey in surveys),
+            max(survey.max_weight for survey in surveys),
+            max(survey.n_groups for survey in surveys),
+        )
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str | None]:
+        by_table = zip(*self._inspect("fingerprint", Rows.hashes), strict=True)
+        return {
+            name: None if hashes[0] is None else f"{sum(hashes) % 2**64:016x}"
+            for name, hashes in zip(NAMES, by_table, strict=True)
+        }
+
+    def sampling(self, n_draws: int, replace: bool) -> Sampling:
+        unit = weight_unit(self.survey.max_weight, self.n_rows)
+        if self.survey.n_groups:
+            n_tickets = self.survey.n_groups
+        elif self.whole is not None:
+            n_tickets = _count_tickets(self.whole, replace, unit)
+        else:
+            n_tickets = self._ticket_bounds(replace, unit)[-1]
+        return Sampling(n_draws, replace, n_tickets, unit)
+
+    def first_tickets(self, sampling: Sampling | None) -> list[int]:
+        if sampling is None or self.survey.n_groups:
+            return [0] * (len(self.bounds) - 1)
+        return self._ticket_bounds(sampling.replace, sampling.weight_unit)[:-1]
+
+    def map(
+        self,
+        function: Callable,
+        sampling: Sampling | None,
+        *arguments: Any,
+        label: str | None = None,
+    ) -> list:
+        """`function(rows, sampler, *arguments)` for each block, in row order."""
+        shared = share(list(arguments), "forest")
+        calls = [
+            (function, block, sampling, ticket, shared)
+            for block, ticket in zip(self.blocks, self.first_tickets(sampling), strict=True)
+        ]
+        return self.runner.compute(tasks("map-rows", _with_sampler, calls), label)
+
+    def map_out_of_bag(
+        self, function: Callable, forest: Forest, sampling: Sampling, *arguments: Any
+    ) -> list:
+        """`function(mean, rows, *arguments)` for each block; NaN marks a row in every bag."""
+        pending = self._out_of_bag_tasks(self.blocks, forest, sampling, function, arguments)
+        return self.runner.compute(pending, "Scoring out of bag")
+
+    def out_of_bag(self, forest: Forest, sampling: Sampling) -> Any:
+        """Every row's out-of-bag mean. For Dask input it is lazy, and outlives the cluster."""
+        if not self.lazy:
+            return join_rows(*self.map_out_of_bag(_mean_alone, forest, sampling))
+        import dask.array as da
+
+        means = self._out_of_bag_tasks(
+            self._blocks_from_source(), forest, sampling, _mean_alone, ()
+        )
+        shapes = [(stop - start, forest.width) for start, stop in pairwise(self.bounds)]
+        return da.concatenate(list(map(da.from_delayed, means, shapes, [float] * len(means))))
+
+    def _out_of_bag_tasks(
+        self,
+        blocks: list[Delayed],
+        forest: Forest,
+        sampling: Sampling,
+        function: Callable,
+        arguments: tuple,
+    ) -> list[Delayed]:
+        placed = list(zip(blocks, self.first_tickets(sampling), strict=True))
+        sums: list = [None] * len(blocks)
+        for trees in share_in_batches(forest, self.runner.capacity):
+            calls = [
+                (block, sampling, ticket, trees, so_far)
+                for (block, ticket), so_far in zip(placed, sums, strict=True)
+            ]
+            sums = tasks("out-of-bag", add_out_of_bag, calls)
+        finishes = [(function, *pair, *arguments) for pair in zip(sums, blocks, strict=True)]
+        return tasks("out-of-bag-mean", finish_out_of_bag, finishes)
+
+    def _count_rows(self) -> int:
+        given = {name: t for name, t in zip(NAMES, self._tables, strict=True) if t is not None}
+        summarise(self.runner, *((t, type) for t in given.values() if t.lengths is None))
+        n_rows = given["X"].n_rows
+        for name, table in given.items():
+            if table.n_rows != n_rows:
+                raise ValueError(
+                    f"X and {name} have inconsistent numbers of samples: "
+                    f"X has {n_rows} rows and {name} has {table.n_rows}."
+                )
+        if n_rows == 0:
+            raise ValueError("X has 0 rows, and at least 1 is required.")
+        return n_rows
+
+    def _local(self, table: Blocks | None) -> Any:
+        if table is None:
+            return None
+        return join_rows(*self.runner.compute(table.parts)) if table.lazy else table.parts[0]
+
+    def _blocks_from_source(self) -> list[Delayed]:
+        no_pieces: list[list] = [[]] * (len(self.bounds) - 1)
+        cuts = [no_pieces if table is None else table.cut(self.bounds) for table in self._tables]
+        calls = [
+            (start, [len(pieces) for pieces in tables], *(p for pieces in tables for p in pieces))
+            for start, *tables in zip(self.bounds, *cuts, strict=False)
+        ]
+        return tasks("rows", assemble_rows, calls)
+
+    def _inspect(self, name: str, function: Callable) -> list:
+        if self.whole is not None:
+            return [function(self.whole)]
+        return self.runner.compute(tasks(name, function, zip(self.blocks)), "Encoding")
+
+    def _ticket_bounds(self, replace: bool, unit: float) -> list[int]:
+        if self._tables[2] is None:
+            return self.bounds
+        if (replace, unit) not in self._first_tickets:
+            calls = [(block, replace, unit) for block in self.blocks]
+            counts = self.runner.compute(tasks("count-tickets", _count_tickets, calls))
+            self._first_tickets[replace, unit] = [0, *accumulate(counts)]
+        return self._first_tickets[replace, unit]
+
+
+def block_bounds(n_rows: int, n_features: int) -> list[int]:
+    """Enough blocks to share among threads, each small enough for a task."""
+    most_bytes = min(configured_task_memory() or BLOCK_BYTES, BLOCK_BYTES)
+    most_rows = max(most_bytes // (4 * n_features + 16), 256)
+    for_threads = 1 if n_rows < 1000 else min(2 * ceil(n_rows / 2**17), 16)
+    n_blocks = max(for_threads, ceil(n_rows / most_rows))
+    return [n_rows * number // n_blocks for number in range(n_blocks + 1)]
+
+
+def _count_tickets(rows: Rows, replace: bool, unit: float) -> int:
+    return count_tickets(rows.population(), replace, unit)
+
+
+def _with_sampler(
+    function: Callable, rows: Rows, sampling: Sampling | None, first_ticket: int, arguments: list
+) -> Any:
+    sampler: Sampler | None = None if sampling is None else rows.sampler(sampling, first_ticket)
+    return function(rows, sampler, *arguments)
+
+
+def _mean_alone(mean: np.ndarray, rows: Rows) -> np.ndarray:
+    return mean

@@ -1,0 +1,168 @@
+"""Applying a forest to rows: lazily for Dask input, and at once for local input."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from daskforest.core.forest import Forest
+from daskforest.graph import workers
+from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
+from daskforest.graph.plan import configured_task_memory
+from daskforest.graph.progress import Progress
+from daskforest.graph.runner import run_on_threads
+from daskforest.graph.tasks import share, tasks
+
+Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
+
+# Work is counted in walks of one row down one tree.
+THREADED_WALKS = 150_000  # less is done before threads have started
+TASK_WALKS = 20_000_000  # a fraction of a second, so that progress shows and Ctrl-C is prompt
+FOREST_SHARE = 0.1  # of a worker's memory; it also holds the walking layout and a copy in transit
+
+
+def sum_values(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
+    """Each batch adds to the running sum, so that batches change no bit of the result."""
+    total = np.zeros((features.shape[0], trees.width)) if so_far is None else so_far.copy()
+    trees.add_values(features, total)
+    return total
+
+
+def find_leaves(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
+    leaves = trees.leaves(features)
+    return leaves if so_far is None else np.hstack([so_far, leaves])
+
+
+def map_forest(
+    walk: Walk,
+    forest: Any,
+    X: Any,
+    *,
+    encode: Callable | None = None,
+    finish: Callable | None = None,
+    meta: Any = None,
+    n_jobs: int | None = None,
+    cost: float = 1.0,
+    label: str | None = None,
+) -> Any:
+    """`finish(walk(forest, encode(block), None), block)` over the rows of X.
+
+    `forest` may be any payload with a length, but only a `Forest` is ever cut into batches.
+    `cost` is the work for each row and tree, in walks. `meta` is the result for zero rows.
+    """
+    if is_lazy(X):
+        return _map_lazily(walk, forest, X, encode, finish, meta)
+    features = X if encode is None else encode(X)
+    work = features.shape[0] * len(forest) * cost
+    if work < THREADED_WALKS:
+        result = walk(forest, features, None)
+    else:
+        result = _walk_on_threads(walk, forest, features, work, n_jobs, label)
+    return result if finish is None else finish(result, X)
+
+
+def share_in_batches(forest: Any, capacity: workers.Capacity) -> list[Delayed]:
+    """One key for the forest, or one for each run of trees if a worker cannot hold them all."""
+    limit = configured_task_memory() or FOREST_SHARE * (capacity.worker_memory or sys.maxsize)
+    if not isinstance(forest, Forest) or sys.getsizeof(forest) <= limit:
+        return [share(forest, "forest")]
+    starts, held = [0], 0
+    for number, tree in enumerate(forest.trees):
+        size = sys.getsizeof(tree)
+        if held and held + size > limit:
+            starts.append(number)
+            held = 0
+        held += size
+    return [share(Forest(forest.trees[a:b]), "forest") for a, b in pairwise([*starts, None])]
+
+
+def _walk_on_threads(
+    walk: Walk, forest: Any, features: Any, work: float, n_jobs: int | None, label: str | None
+) -> np.ndarray:
+    n_rows, n_threads = features.shape[0], workers.count_threads(n_jobs)
+    n_tasks = min(n_threads * (1 + int(work / (n_threads * TASK_WALKS))), n_rows)
+    if n_tasks == 1:
+        return walk(forest, features, None)
+    if is_sparse(features):
+        features = features.tocsr()
+    first_row = walk(forest, features[:1], None)  # also builds the layout that the threads share
+    result = np.empty((n_rows, *first_row.shape[1:]), first_row.dtype)
+
+    def fill(start: int, stop: int) -> int:
+        result[start:stop] = walk(forest, features[start:stop], None)
+        return stop - start
+
+    bounds = [n_rows * number // n_tasks for number in range(n_tasks + 1)]
+    with Progress(label, n_rows, "row") as progress:
+        run_on_threads(tasks("predict", fill, pairwise(bounds)), n_threads, progress.advance)
+    return result
+
+
+def _map_lazily(
+    walk: Walk, forest: Any, X: Any, encode: Callable | None, finish: Callable | None, meta: Any
+) -> Any:
+    client = None if workers.inside_worker() else workers.active_client()
+    capacity = workers.Capacity(1) if client is None else workers.known_capacity(client)
+    *earlier, last = share_in_batches(forest, capacity)
+    steps = share([walk, encode, finish], "encoder")  # vocabularies and labels can be large
+    over = _over_chunks if hasattr(X, "chunks") else _over_partitions
+    so_far: list = []
+    for trees in earlier:
+        so_far = [over(_walk_block, X, [steps, trees], so_far, None)]
+    return over(_finish_block, X, [steps, last], so_far, meta)
+
+
+def _over_chunks(function: Callable, X: Any, shared: list, so_far: list, meta: Any) -> Any:
+    import dask.array as da
+
+    # An unfinished result is only ever passed on whole, so its declared shape is of no account.
+    meta = np.empty(0) if meta is None else meta
+    new_axes = dict(enumerate(meta.shape[1:], start=2))
+    inputs = [(with_whole_rows(X), (0, 1)), *((one, None) for one in shared)]
+    inputs += [(one, (0,)) for one in so_far]
+    return da.blockwise(
+        partial(_on_only_chunk, function),
+        (0, *new_axes),
+        *(item for pair in inputs for item in pair),
+        new_axes=new_axes,
+        align_arrays=False,
+        meta=meta[(slice(0),) * meta.ndim],
+        token="predict",
+    )
+
+
+def _over_partitions(function: Callable, X: Any, shared: list, so_far: list, meta: Any) -> Any:
+    if isinstance(meta, np.ndarray):
+        import dask.array as da
+
+        # The optimiser may merge partitions, so their number is known only once it has run.
+        parts = _over_partitions(function, X, shared, so_far, None).to_delayed()
+        shape = (np.nan, *meta.shape[1:])
+        return da.concatenate([da.from_delayed(part, shape, meta=meta) for part in parts])
+    return X.map_partitions(
+        function,
+        *shared,
+        *so_far,
+        meta=(None, "float64") if meta is None else meta,
+        enforce_metadata=False,
+        transform_divisions=False,
+        token="predict",
+    )
+
+
+def _on_only_chunk(function: Callable, chunks: list, *arguments: Any) -> Any:
+    return function(chunks[0], *arguments)
+
+
+def _walk_block(block: Any, steps: list, trees: Any, so_far: Any = None) -> np.ndarray:
+    walk, encode, _ = steps
+    return walk(trees, block if encode is None else encode(block), so_far)
+
+
+def _finish_block(block: Any, steps: list, trees: Any, so_far: Any = None) -> Any:
+    result, finish = _walk_block(block, steps, trees, so_far), steps[2]
+    return result if finish is None else finish(result, block)

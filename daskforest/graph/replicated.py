@@ -1,0 +1,126 @@
+"""The replicated plan: the ranked table is one key, and a tree is one task."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil, log2
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from daskforest import __version__
+from daskforest.core.growing import grow_trees
+from daskforest.core.ranks import RankedTable, join_ranks, rank_columns, rank_table
+from daskforest.core.sampling import Population, Sampler, Sampling
+from daskforest.core.settings import TreeSettings
+from daskforest.core.tree import Tree
+from daskforest.graph.blocks import join_rows
+from daskforest.graph.dataset import Dataset
+from daskforest.graph.rows import Rows
+from daskforest.graph.tasks import task, tasks
+from daskforest.graph.workers import check_version
+
+RANK_CELLS = 1 << 17  # a smaller share of the table is ranked before a task has started
+
+# A tree's work is counted in rows x features tried x depth. A task gets about 20 times the work
+# that scheduling it costs.
+THREAD_TASK_WORK = 4_000_000
+CLUSTER_TASK_WORK = 30_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingTable:
+    """All that a tree needs, in one key: Dask spreads tasks evenly only if they have few inputs."""
+
+    ranked: RankedTable
+    y: np.ndarray
+    sampler: Sampler
+
+    def __sizeof__(self) -> int:
+        return self.ranked.__sizeof__() + self.y.nbytes
+
+
+class ReplicatedGrower:
+    def __init__(self, data: Dataset, sampling: Sampling) -> None:
+        self._runner = data.runner
+        self._rows_per_tree = min(sampling.n_draws or data.n_rows, data.n_rows)
+        (self._table,) = data.runner.persist([_training_table(data, sampling)])
+
+    def grow(
+        self, settings: TreeSettings, keys: Sequence[int], on_trees: Callable[[list[Tree]], None]
+    ) -> list[Tree]:
+        bounds = _even_bounds(len(keys), self._count_tasks(settings, len(keys)))
+        calls = [(self._table, settings, keys[a:b], __version__) for a, b in pairwise(bounds)]
+        grown = self._runner.watch(tasks("grow-trees", _grow, calls), on_trees)
+        return [tree for trees in grown for tree in trees]
+
+    def _count_tasks(self, settings: TreeSettings, n_trees: int) -> int:
+        depth = min(log2(self._rows_per_tree + 1), settings.max_depth or 64)
+        work = n_trees * self._rows_per_tree * (settings.max_features + 2) * depth
+        n_threads = self._runner.capacity.n_threads
+        if self._runner.client is None:
+            rounds = ceil(work / (THREAD_TASK_WORK * n_threads))
+        else:
+            # With more than two tasks a thread the scheduler queues them, and hands each to the
+            # first free worker: also to one that joins late, or has no copy of the table yet.
+            rounds = max(ceil(work / (CLUSTER_TASK_WORK * n_threads)), 4)
+        return min(rounds * n_threads, n_trees)
+
+
+def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
+    runner = data.runner
+    n_groups = min(
+        ceil(data.n_rows * data.n_features / RANK_CELLS), data.n_features, runner.capacity.n_threads
+    )
+    in_place = data.whole is not None and runner.client is None
+    blocks: list = [data.whole] if in_place else data.blocks
+    labels = tasks("take-labels", _without_features, zip(blocks))
+    if data.survey.sparse or n_groups == 1:
+        ranked = task("rank", _rank_whole, *blocks)
+    else:
+        spans = list(pairwise(_even_bounds(data.n_features, n_groups)))
+        calls = [(block, *span) for span in spans for block in blocks]
+        columns = tasks("take-columns", _take_columns, calls)
+        groups = [columns[at : at + len(blocks)] for at in range(0, len(columns), len(blocks))]
+        ranked = task("join-ranks", _join, *tasks("rank", _rank_columns, groups))
+    return task("training-table", _pack, ranked, sampling, *labels)
+
+
+def _even_bounds(n_items: int, n_parts: int) -> list[int]:
+    return [n_items * number // n_parts for number in range(n_parts + 1)]
+
+
+def _without_features(rows: Rows) -> tuple:
+    return rows.y, rows.weights, rows.groups
+
+
+def _take_columns(rows: Rows, start: int, stop: int) -> np.ndarray:
+    return rows.X[:, start:stop]
+
+
+def _rank_whole(*blocks: Rows) -> RankedTable:
+    return rank_table(join_rows(*(rows.X for rows in blocks)))
+
+
+def _rank_columns(*pieces: np.ndarray) -> Any:
+    return rank_columns(join_rows(*pieces))
+
+
+def _join(*pieces: Any) -> RankedTable:
+    return join_ranks(list(pieces))
+
+
+def _pack(ranked: RankedTable, sampling: Sampling, *labels: tuple) -> TrainingTable:
+    y, weights, groups = (
+        None if pieces[0] is None else join_rows(*pieces) for pieces in zip(*labels, strict=True)
+    )
+    assert y is not None
+    return TrainingTable(ranked, y, Sampler(sampling, Population(len(y), weights, groups)))
+
+
+def _grow(
+    table: TrainingTable, settings: TreeSettings, keys: Sequence[int], version: str
+) -> list[Tree]:
+    check_version(__version__, "A worker", wanted=version)  # it may have joined after the check
+    return grow_trees(table.ranked, table.y, table.sampler, settings, keys)

@@ -1,0 +1,66 @@
+"""One block of encoded training rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskforest.core.sampling import Population, Sampler, Sampling
+from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
+from daskforest.graph.fingerprint import hash_rows
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the client needs to know about a block."""
+
+    table_bytes: int
+    sparse: bool
+    max_weight: float
+    n_groups: int
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+    first_row: int
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __sizeof__(self) -> int:
+        return sum(map(count_bytes, self.tables()))
+
+    def tables(self) -> tuple:
+        return self.X, self.y, self.weights, self.groups
+
+    def population(self, first_ticket: int = 0) -> Population:
+        return Population(len(self), self.weights, self.groups, first_ticket)
+
+    def sampler(self, sampling: Sampling, first_ticket: int) -> Sampler:
+        return Sampler(sampling, self.population(first_ticket))
+
+    def survey(self) -> Survey:
+        return Survey(
+            self.__sizeof__(),
+            is_sparse(self.X),
+            1.0 if self.weights is None else float(self.weights.max()),
+            0 if self.groups is None else int(self.groups.max()) + 1,
+        )
+
+    def hashes(self) -> list[int | None]:
+        return [None if t is None else hash_rows(t, self.first_row) for t in self.tables()]
+
+
+def assemble_rows(first_row: int, piece_counts: list[int], *pieces: Any) -> Rows:
+    """`pieces` holds those of X, then those of y, the weights and the groups."""
+    remaining = iter(pieces)
+    X, y, weights, groups = (
+        join_rows(*(next(remaining) for _ in range(count))) if count else None
+        for count in piece_counts
+    )
+    assert y is not None
+    return Rows(X.tocsr() if X is not None and is_sparse(X) else X, y, weights, groups, first_row)

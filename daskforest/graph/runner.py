@@ -1,0 +1,133 @@
+"""Running delayed tasks: on the active cluster if there is one, otherwise on Dask's threads."""
+
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, Self
+
+import dask
+import dask.threaded
+from dask.base import get_scheduler
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+from daskforest.graph import workers
+from daskforest.graph.progress import Progress
+from daskforest.graph.tasks import share
+
+# A local table is sent inside the graph on purpose, and once: see `share`.
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
+
+
+class Runner:
+    """Leaving the `with` block, also by an error or Ctrl-C, cancels and frees all that it started.
+
+    `lazy` says that some input is a Dask collection. Inside a worker's task, only such input is
+    worth handing back to the cluster: local input is worked on in place.
+    """
+
+    def __init__(self, n_jobs: int | None = None, verbose: int = 0, lazy: bool = False) -> None:
+        self.verbose = verbose
+        self.client: Any = None
+        self._n_jobs, self._lazy = n_jobs, lazy
+        self._kept: dict[Any, Delayed] = {}
+        self._exit_stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        if not workers.inside_worker():
+            self.client = workers.active_client()
+        elif self._lazy:
+            from distributed import worker_client
+
+            self.client = self._exit_stack.enter_context(worker_client())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._exit_stack:
+            self.release(list(self._kept.values()))
+
+    @cached_property
+    def capacity(self) -> workers.Capacity:
+        if self.client is None:
+            return workers.Capacity(workers.count_threads(self._n_jobs))
+        return workers.ready_capacity(self.client)
+
+    def compute(self, tasks: Sequence[Delayed], label: str | None = None) -> list:
+        """The tasks' results, in order. A label asks for a progress bar."""
+        with Progress(label, len(tasks), "block", self.verbose) as progress:
+            return self.watch(tasks, lambda _: progress.advance())
+
+    def watch(self, tasks: Sequence[Delayed], on_result: Callable[[Any], None]) -> list:
+        """The tasks' results, in order; `on_result` sees each one as it arrives."""
+        if not tasks:
+            return []
+        if self.client is not None:
+            return self._watch_cluster(tasks, on_result)
+        if dask.config.get("scheduler", None) and not workers.inside_worker():
+            return _run_locally(get_scheduler(), tasks, on_result)
+        return run_on_threads(tasks, self.capacity.n_threads, on_result)
+
+    def persist(self, tasks: Sequence[Delayed]) -> list[Delayed]:
+        """Compute once and keep the results where they are made, until released."""
+        if self.client is None:
+            return [share(result, "kept") for result in self.compute(tasks)]
+        kept = self._submit(self.client.persist, tasks)
+        self._kept.update((one.key, one) for one in kept)
+        return kept
+
+    def release(self, kept: Sequence[Delayed]) -> None:
+        """Free results of `persist`. Tasks that still need them keep them until they have run."""
+        if self.client is not None:
+            from distributed import futures_of
+
+            for future in futures_of([self._kept.pop(one.key) for one in kept]):
+                future.release()
+
+    def _submit(self, method: Callable, tasks: Sequence[Delayed]) -> list:
+        self.capacity  # noqa: B018 - a worker that lacks the package is named before it is used
+        with dask.config.set(_NO_SIZE_WARNING):
+            return method(list(tasks))
+
+    def _watch_cluster(self, tasks: Sequence[Delayed], on_result: Callable[[Any], None]) -> list:
+        from distributed import as_completed
+
+        futures = self._submit(self.client.compute, tasks)
+        results = {}
+        try:
+            for batch in as_completed(futures, loop=self.client.loop).batches():
+                for future, result in zip(batch, self.client.gather(batch), strict=True):
+                    results[future.key] = result
+                    future.release()  # the workers need not hold the forest too
+                    on_result(result)
+        finally:
+            for future in futures:
+                future.release()
+        return [results[future.key] for future in futures]
+
+
+def run_on_threads(
+    tasks: Sequence[Delayed], n_threads: int, on_result: Callable[[Any], None]
+) -> list:
+    if n_threads == 1 or len(tasks) == len(tasks[0].dask) == 1:
+        return _run_locally(dask.get, tasks, on_result)
+    pool = ThreadPoolExecutor(n_threads)  # Dask's standing pool would hang in a forked child
+    try:
+        return _run_locally(dask.threaded.get, tasks, on_result, pool=pool)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _run_locally(
+    get: Callable, tasks: Sequence[Delayed], on_result: Callable[[Any], None], **options: Any
+) -> list:
+    keys = [one.key for one in tasks]
+    wanted = set(keys)
+
+    def after_task(key: Any, result: Any, *_: object) -> None:
+        if key in wanted:
+            on_result(result)
+
+    graph = HighLevelGraph.merge(*(one.dask for one in tasks)).to_dict()
+    return list(get(graph, keys, callbacks=[(None, None, None, after_task, None)], **options))

@@ -1,0 +1,71 @@
+"""Growing trees from a dataset, under whichever plan suits it."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from dask.utils import format_bytes
+
+from daskforest.core.sampling import Sampling
+from daskforest.core.settings import TreeSettings
+from daskforest.core.tree import Tree
+from daskforest.graph.dataset import Dataset
+from daskforest.graph.plan import SURELY_FITS, choose_plan
+from daskforest.graph.progress import Progress
+from daskforest.graph.replicated import ReplicatedGrower
+from daskforest.graph.workers import local_memory
+
+logger = logging.getLogger("daskforest")
+
+
+class Trainer:
+    """The table is encoded once, however often trees are grown from it."""
+
+    def __init__(self, data: Dataset, sampling: Sampling, settings: TreeSettings) -> None:
+        self._runner = runner = data.runner
+        self.plan = choose_plan(data.survey.table_bytes, runner.capacity, runner.client is not None)
+        logger.info("%s", self.plan)
+        if runner.verbose:
+            print(f"Plan: {self.plan}", file=sys.stderr)
+        self._grower: Any = ReplicatedGrower(data, sampling)
+
+    def grow(self, settings: TreeSettings, keys: Sequence[int]) -> list[Tree]:
+        if len(keys) == 0:
+            return []
+        size_check = ForestSizeCheck(len(keys))
+        with Progress("Growing", len(keys), "tree", self._runner.verbose) as progress:
+
+            def on_trees(trees: list[Tree]) -> None:
+                size_check.add(trees)
+                progress.advance(len(trees))
+
+            return self._grower.grow(settings, keys, on_trees)
+
+
+class ForestSizeCheck:
+    """Stops a fit after its first trees if the rest will not fit in this process."""
+
+    def __init__(self, n_trees: int) -> None:
+        self._n_trees, self._done = n_trees, False
+
+    def add(self, trees: list[Tree]) -> None:
+        if self._done:
+            return
+        self._done = True
+        tree = trees[0]
+        tree_bytes = sys.getsizeof(tree)
+        needed = 2 * tree_bytes * self._n_trees  # prediction derives a layout of about equal size
+        if needed <= SURELY_FITS or needed <= (free := local_memory()):
+            return
+        leaves = len(tree.leaf_rows)
+        most_leaves = max(leaves * free // needed, 2)
+        raise MemoryError(
+            f"{self._n_trees} trees of {format_bytes(tree_bytes)} each need about "
+            f"{format_bytes(needed)} to be held and used, but this process has "
+            f"{format_bytes(free)} free. Any one of these makes the forest fit: "
+            f"n_estimators={max(self._n_trees * free // needed, 1)}, "
+            f"max_leaf_nodes={most_leaves}, "
+            f"min_samples_leaf={-(-int(tree.leaf_rows.sum(dtype='int64')) // most_leaves)}, or "
+            f"max_depth={most_leaves.bit_length() - 1}."
+        )

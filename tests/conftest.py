@@ -1,0 +1,46 @@
+from contextlib import ExitStack
+
+import dask
+import pytest
+
+
+def start_cluster(**options):
+    from distributed import LocalCluster
+
+    defaults = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    return LocalCluster(dashboard_address="127.0.0.1:0", **defaults | options)
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with start_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(shared_cluster):
+    """The default client during one test, on two worker processes that the tests share."""
+    with shared_cluster.get_client() as client:
+        yield client
+
+
+@pytest.fixture
+def make_client():
+    """Starts a cluster of the test's own, from LocalCluster's options."""
+    with ExitStack() as stack:
+
+        def make(**options):
+            cluster = stack.enter_context(start_cluster(**options))
+            return stack.enter_context(cluster.get_client())
+
+        yield make
+
+
+@pytest.fixture
+def no_compute():
+    """`with no_compute():` fails if Dask computes anything."""
+
+    def refuse(*args, **kwargs):
+        raise AssertionError("something was computed that should have stayed lazy")
+
+    return lambda: dask.config.set(scheduler=refuse)
