@@ -1,0 +1,66 @@
+"""The rule behind `n_estimators="auto"`."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from daskforest.core.forest import Forest
+from daskforest.core.pruning import truncate
+from daskforest.core.residuals import ErrorCurves, enough_trees
+from daskforest.core.tree import Tree
+from daskforest.graph.residuals import out_of_bag_curves
+
+if TYPE_CHECKING:
+    from daskforest.estimators.training import Training
+
+BATCH = 50
+MOST_TREES = 2000
+NEGLIGIBLE = 1e-4  # of the error of predicting a constant
+
+logger = logging.getLogger("daskforest")
+
+
+def grow_enough(
+    grow: Callable[[int, int], list[Tree]], training: "Training", so_far: Sequence[Tree] = ()
+) -> list[Tree]:
+    """The fewest whole batches of trees, `so_far` included, after which more would hardly help."""
+
+    def measure(trees: list[Tree]) -> ErrorCurves:
+        n_classes = training.target.n_classes
+        return out_of_bag_curves(training.data, Forest(trees), training.sampling, n_classes)
+
+    trees, goal = list(so_far), _whole_batches(max(len(so_far), 1))
+    trees += grow(len(trees), goal)
+    negligible = NEGLIGIBLE * measure([truncate(trees[0], max_depth=0)]).error[0]
+    while True:
+        curves, counts = measure(trees), np.arange(1, len(trees) + 1)
+        if np.isnan(curves.sigma2[-1]):
+            raise ValueError(
+                'n_estimators="auto" needs out-of-bag rows, but the trees draw every row. '
+                "Give a number of trees, or a smaller max_samples."
+            )
+        needed = enough_trees(curves.sigma2, curves.covariance)
+        error = curves.covariance + (curves.sigma2 - curves.covariance) / counts
+        enough = (counts >= needed) | (error <= negligible)
+        if len(stops := counts[enough & (counts % BATCH == 0) & (counts >= len(so_far))]):
+            logger.info('n_estimators="auto" chose %d trees.', stops[0])
+            return trees[: stops[0]]
+        if len(trees) >= MOST_TREES:
+            warnings.warn(
+                f'n_estimators="auto" stopped at its cap of {MOST_TREES} trees, where more would '
+                "still remove over 1% of the error. Give a larger number to grow more.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+            return trees
+        # Several batches at a time keep a cluster busy and save scoring; any surplus is dropped.
+        goal = _whole_batches(min(needed[-1], 2 * len(trees), MOST_TREES))
+        trees += grow(len(trees), goal)
+
+
+def _whole_batches(n_trees: float) -> int:
+    return BATCH * int(np.ceil(n_trees / BATCH))

@@ -1,0 +1,48 @@
+"""All that a fit learns, as plain values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskforest.core.forest import Forest
+from daskforest.core.quantiles import LeafSamples
+from daskforest.core.sampling import Population, Sampler, Sampling
+from daskforest.core.settings import TreeSettings
+from daskforest.graph.plan import Plan
+from daskforest.tables.schema import Schema
+from daskforest.tables.targets import Target
+
+
+class UnavailableError(ValueError, AttributeError):
+    """This model cannot give the attribute. Being an AttributeError keeps `hasattr` working."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """What it takes to recognise the training rows, and to repeat each tree's draw from them."""
+
+    sampling: Sampling
+    n_rows: int
+    fingerprint: dict[str, str | None]  # of the encoded X, y, sample_weight and groups
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    kept: bool = True  # False if there are weights or groups, but they stayed on the cluster
+
+    def sampler(self) -> Sampler:
+        return Sampler(self.sampling, Population(self.n_rows, self.weights, self.groups))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    forest: Forest
+    schema: Schema
+    target: Target
+    settings: TreeSettings
+    seed: int
+    plan: Plan
+    bags: Bags | None  # None unless every tree drew in the same way from the same rows
+    too_fine: tuple[int, ...] = ()  # features with a split between values equal as float32
+    oob_score: float | None = None
+    oob_values: Any = None  # rows by value columns; a lazy Dask array under the sharded plan
+    leaf_samples: LeafSamples | None = None

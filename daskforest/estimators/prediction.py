@@ -1,0 +1,78 @@
+"""Walking users' rows through a forest: at once if they are local, and lazily if they are not."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskforest.core.tree import Tree
+from daskforest.graph.blocks import is_lazy
+from daskforest.graph.mapping import Walk, map_forest
+from daskforest.tables import containers, outputs
+
+
+def map_rows(
+    model: Any,
+    X: Any,
+    walk: Walk,
+    finish: Callable | None = None,
+    *,
+    payload: Any = None,
+    shape: tuple[int, ...] = (),
+    dtype: Any = np.float64,
+    columns: Any = None,
+    cost: float = 1.0,
+    label: str | None = None,
+) -> Any:
+    """`finish(walk(forest, features, None))`, which has the given `shape` for each row.
+
+    A Dask frame gives a series, or a frame with these `columns`, on its own index; a result with
+    more axes than a frame can hold comes as a Dask array.
+    """
+    fitted = model._fitted
+    table = fitted.schema.match(X, type(model).__name__)
+    last_step, meta = partial(outputs.as_array, finish), None
+    if is_lazy(table):
+        meta = np.empty((0, *shape), dtype)
+        if containers.is_frame(table) and len(shape) < 2:
+            last_step = partial(outputs.as_frame, finish, columns)
+            meta = outputs.on_index(meta, None, columns)
+    return map_forest(
+        walk,
+        fitted.forest if payload is None else payload,
+        table,
+        encode=fitted.schema.encode,
+        finish=last_step,
+        meta=meta,
+        n_jobs=model.n_jobs,
+        cost=cost,
+        label=label,
+    )
+
+
+def trace_paths(trees: list[Tree], leaves: np.ndarray) -> tuple[sp.csr_matrix, np.ndarray]:
+    """Which nodes each row passes on the way to its `leaves`, and each tree's first column."""
+    starts = np.cumsum([0, *(tree.n_nodes for tree in trees)])
+    parents = np.concatenate(
+        [
+            np.append(0, np.flatnonzero(tree.is_split).repeat(2)) + start
+            for tree, start in zip(trees, starts, strict=False)
+        ]
+    )
+    depths = np.concatenate([tree.node_depths() for tree in trees])
+    # Many rows share a leaf, so each path is traced once and then copied.
+    reached = np.zeros(starts[-1], bool)
+    reached[leaves := leaves + starts[:-1]] = True
+    nodes = np.flatnonzero(reached)
+    ends = np.cumsum(depths[nodes] + 1)
+    steps, places = np.empty(ends[-1] if len(ends) else 0, np.int64), ends - 1
+    while len(nodes):
+        steps[places] = nodes
+        below_root = depths[nodes] > 0
+        nodes, places = parents[nodes[below_root]], places[below_root] - 1
+    passed = np.ones(len(steps), np.int64), steps, np.append(0, ends)
+    paths = sp.csr_matrix(passed, (len(ends), starts[-1]))[(np.cumsum(reached) - 1)[leaves.ravel()]]
+    by_row = paths.data, paths.indices, paths.indptr[:: len(trees)]
+    return sp.csr_matrix(by_row, (len(leaves), starts[-1])), starts

@@ -1,0 +1,89 @@
+"""A forest's trees as real scikit-learn trees, with the same node numbers."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+
+from daskforest.core.tree import LEAF, Tree
+from daskforest.estimators.fitted import Fitted, UnavailableError
+
+UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
+
+
+def tree_template(model: Any) -> Any:
+    """An unfitted scikit-learn tree with the model's parameters."""
+    from sklearn import tree  # slow to import, and most fits never need it
+
+    family = "ExtraTree" if model._random_cuts else "DecisionTree"
+    template = getattr(tree, family + ("Classifier" if is_classifier(model) else "Regressor"))()
+    return template.set_params(**{name: getattr(model, name) for name in model.estimator_params})
+
+
+def sklearn_trees(model: Any) -> list:
+    """They agree with the forest on every float32 row; scikit-learn rounds other rows to that."""
+    fitted, template = model._fitted, tree_template(model).set_params(random_state=None)
+    _refuse_what_cannot_be_held(fitted)
+    return [_convert(tree, clone(template), fitted) for tree in fitted.forest.trees]
+
+
+def _refuse_what_cannot_be_held(fitted: Fitted) -> None:
+    reasons = dict.fromkeys(
+        fitted.too_fine,
+        "has thresholds finer than float32, to which scikit-learn's trees round every value. "
+        "Subtract an offset from it, or convert it to float32, before fitting",
+    )
+    for feature, kind in fitted.schema.kinds.items():
+        reasons[feature] = (
+            f"has {'categorical' if feature in fitted.schema.levels else kind} splits, which "
+            "scikit-learn's trees cannot hold. Encode it as small numbers before fitting"
+        )
+    for tree in fitted.forest.trees if reasons else ():
+        if len(refused := np.intersect1d(tree.feature, list(reasons))):
+            feature = int(refused[0])
+            raise UnavailableError(f"Column {fitted.schema.label(feature)} {reasons[feature]}.")
+
+
+def _convert(tree: Tree, estimator: Any, fitted: Fitted) -> Any:
+    target = fitted.target
+    estimator.random_state = tree.key % 2**32
+    estimator.n_features_in_, estimator.n_outputs_ = fitted.schema.n_features, target.n_outputs
+    estimator.max_features_ = fitted.settings.max_features
+    if target.classes:  # as in scikit-learn, a forest's trees know their classes by number
+        codes = [np.arange(n, dtype=np.float64) for n in target.n_classes]
+        counts = np.array(target.n_classes, np.intp)
+        one_output = target.n_outputs == 1
+        estimator.classes_, estimator.n_classes_ = (
+            (codes[0], counts[0]) if one_output else (codes, counts)
+        )
+    estimator.tree_ = _structure(tree, fitted)
+    return estimator
+
+
+def _structure(tree: Tree, fitted: Fitted) -> Any:
+    # scikit-learn has no public way to make a tree from arrays. This is how it unpickles one.
+    from sklearn.tree._tree import NODE_DTYPE
+    from sklearn.tree._tree import Tree as Structure
+
+    is_split, left = tree.is_split, tree.left_children()
+    nodes = np.zeros(tree.n_nodes, NODE_DTYPE)
+    nodes["left_child"], nodes["right_child"] = left, np.where(is_split, left + 1, LEAF)
+    nodes["feature"] = np.where(is_split, tree.feature, UNDEFINED)
+    nodes["threshold"] = UNDEFINED
+    nodes["threshold"][is_split] = tree.threshold
+    nodes["missing_go_to_left"][is_split] = tree.missing_left
+    nodes["impurity"] = tree.node_impurities()
+    nodes["n_node_samples"] = tree.node_rows()
+    nodes["weighted_n_node_samples"] = tree.node_weights()
+
+    target, flat = fitted.target, tree.node_values()
+    widths = np.array(target.n_classes or [1] * target.n_outputs, np.intp)
+    values = np.zeros((tree.n_nodes, target.n_outputs, widths.max()))
+    values[:, np.arange(widths.max()) < widths[:, None]] = flat
+
+    structure = Structure(fitted.schema.n_features, widths, target.n_outputs)
+    depth = len(tree.splits_by_depth())
+    structure.__setstate__(
+        {"max_depth": depth, "node_count": tree.n_nodes, "nodes": nodes, "values": values}
+    )
+    return structure

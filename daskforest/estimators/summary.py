@@ -1,0 +1,61 @@
+"""What a fitted model shows in a notebook."""
+
+import sys
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+MOST_LISTED = 5
+
+
+class SummaryMixin:
+    """Puts a short table in place of scikit-learn's diagram, once the model is fitted."""
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        diagram = super()._repr_html_  # type: ignore[misc]  # absent if the user asked for text
+        return (lambda: _as_html(self)) if hasattr(self, "fitted_") else diagram
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **html}
+
+
+def feature_names(schema: Any) -> list[str]:
+    return list(schema.names or (f"x{feature}" for feature in range(schema.n_features)))
+
+
+def _as_html(model: Any) -> str:
+    left = 'style="text-align: left"'
+    rows = "".join(
+        f"<tr><th {left}>{name}</th><td {left}>{escape(text)}</td></tr>"
+        for name, text in _facts(model).items()
+    )
+    return f"<div><code>{escape(repr(model))}</code><table>{rows}</table></div>"
+
+
+def _facts(model: Any) -> dict[str, str]:
+    fitted, forest = model.fitted_, model.forest_
+    leaves = np.mean([len(tree.leaf_rows) for tree in forest.trees])
+    size = format_bytes(sys.getsizeof(forest))
+    facts = {"Trees": f"{len(forest):,}, of {leaves:,.0f} leaves on average ({size})"}
+    if fitted.bags is not None:
+        facts["Rows"] = f"{fitted.bags.n_rows:,}"
+    facts["Features"] = f"{fitted.schema.n_features:,} ({len(fitted.schema.levels):,} categorical)"
+    if fitted.target.classes:
+        facts["Classes"] = "; ".join(map(_some_of, fitted.target.classes))
+    if fitted.oob_score is not None:
+        facts["Out-of-bag score"] = f"{fitted.oob_score:.4f}"
+    names, shares = feature_names(fitted.schema), model.feature_importances_
+    top = np.argsort(-shares, kind="stable")[:MOST_LISTED]
+    facts["Most impurity removed"] = ", ".join(f"{names[at]} {shares[at]:.0%}" for at in top)
+    facts["Plan"] = fitted.plan.kind
+    return facts
+
+
+def _some_of(labels: Sequence) -> str:
+    more = f" and {len(labels) - MOST_LISTED:,} more" if len(labels) > MOST_LISTED else ""
+    return ", ".join(map(str, labels[:MOST_LISTED])) + more

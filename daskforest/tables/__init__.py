@@ -1,0 +1,1 @@
+"""Users' frames and arrays as numbers: names, vocabularies and labels."""

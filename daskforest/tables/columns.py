@@ -1,0 +1,154 @@
+"""One column at a time: what kind it is, and its values as numbers."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+Column = np.ndarray | pa.Array  # NumPy only where the values are plain numbers already
+
+NUMBER, CATEGORY, DATETIME, DURATION = "number", "category", "datetime", "duration"
+TEXT = pa.large_string()
+
+_TESTS_BY_KIND = {
+    CATEGORY: (types.is_large_string, types.is_dictionary),
+    NUMBER: (
+        types.is_floating,
+        types.is_integer,
+        types.is_boolean,
+        types.is_decimal,
+        types.is_null,
+    ),
+    DATETIME: (types.is_timestamp, types.is_date),
+    DURATION: (types.is_duration, types.is_time),
+}
+_OTHER_TEXT = {pa.string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
+_MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0}
+
+
+def kind_of(column: Column) -> str | None:
+    if isinstance(column, np.ndarray):
+        return NUMBER
+    dtype = column.type
+    for kind, tests in _TESTS_BY_KIND.items():
+        if any(test(dtype) for test in tests):
+            return kind
+    return None
+
+
+def arrow_column(column: pa.Array | pa.ChunkedArray, label: Any) -> pa.Array:
+    if column.type in _OTHER_TEXT:
+        column = column.cast(TEXT)
+    elif types.is_dictionary(column.type) and column.type.value_type in _OTHER_TEXT:
+        column = column.cast(pa.dictionary(column.type.index_type, TEXT))
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if kind_of(column) is None:
+        raise _unusable(label, column.type)
+    return column
+
+
+def pandas_column(series: pd.Series, label: Any) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return pandas_column(series.sparse.to_dense(), label)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return series.to_numpy()
+    if isinstance(dtype, pd.PeriodDtype):
+        series = series.dt.start_time
+    elif isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind not in "biuf":
+        series = _with_text_categories(series)
+    try:
+        return arrow_column(pa.array(series), label)
+    except (pa.ArrowException, OverflowError):
+        return arrow_column(_mixed_as_text(series, label), label)
+
+
+def _with_text_categories(series: pd.Series) -> pd.Series:
+    categories = series.dtype.categories
+    if isinstance(categories.dtype, pd.StringDtype):
+        return series
+    return series.cat.rename_categories(categories.map(str))  # intervals, dates, mixtures
+
+
+def _mixed_as_text(series: pd.Series, label: Any) -> pa.Array:
+    for held in set(map(type, series.dropna().to_numpy(object))):
+        if not issubclass(held, str | Real):
+            raise _unusable(label, held.__name__)
+    return pa.array(series.astype("string"))
+
+
+def _unusable(label: Any, held: Any) -> TypeError:
+    return TypeError(
+        f"Column {label!r} holds {held} values, but each value in the X argument must be a "
+        "string, a real number, a boolean or a time. Convert the column or drop it."
+    )
+
+
+def is_empty(column: Column) -> bool:
+    """Whether every value is missing, in which case the column's type means nothing."""
+    return not pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py()
+
+
+def to_numbers(column: Column, kind: str) -> np.ndarray:
+    """The column read as `kind`, NaN where missing. Raises ValueError if it cannot be."""
+    if kind == NUMBER and isinstance(column, np.ndarray):
+        return column
+    found = kind_of(column)
+    if found != kind and is_empty(column):
+        return np.full(len(column), np.nan, np.float32)
+    if isinstance(column, np.ndarray) or found not in (kind, CATEGORY):
+        raise ValueError(f"it now holds {found}s")
+    if types.is_dictionary(column.type):
+        return to_numbers(column.dictionary_decode(), kind)
+    if kind == NUMBER:
+        return _as_floats(column)
+    if found == CATEGORY:
+        column = _parse_times(column, kind)
+    return _microseconds(column)
+
+
+def _as_floats(column: pa.Array) -> np.ndarray:
+    if not (types.is_floating(column.type) or types.is_integer(column.type)):
+        # Arrow rounds decimals correctly only by way of text.
+        column = column.cast(TEXT) if types.is_decimal(column.type) else column
+        column = column.cast(pa.float64())
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _parse_times(text: pa.Array, kind: str) -> pa.Array:
+    if kind == DURATION:
+        return pa.array(pd.to_timedelta(text.to_pandas()))
+    return pa.array(pd.to_datetime(text.to_pandas(), format="ISO8601", utc=True))
+
+
+def _microseconds(column: pa.Array) -> np.ndarray:
+    """One instant gives one number, whatever unit or time zone it came in."""
+    if types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    elif types.is_time32(column.type):
+        column = column.cast(pa.time64("us"))
+    ticks = column.cast(pa.int64()).fill_null(0).to_numpy()
+    if column.type.unit == "ns":
+        whole, nanoseconds = np.divmod(ticks, 1000)
+        values = whole + nanoseconds / 1000
+    else:
+        values = ticks * _MICROSECONDS[column.type.unit]
+    if column.null_count:
+        values[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    return values
+
+
+def fits_float32(values: np.ndarray) -> bool:
+    if values.dtype == np.float32 or values.itemsize <= 2 or values.size == 0:
+        return True
+    if values.dtype.kind != "f":
+        return bool(values.min() >= -(2**24) and values.max() <= 2**24)
+    with np.errstate(over="ignore"):
+        # The head nearly always settles a column that does not fit.
+        parts = (values[:64], values[64:])
+        return all(((part.astype(np.float32) == part) | (part != part)).all() for part in parts)

@@ -1,0 +1,116 @@
+"""The tables that users hold, seen as either one numeric matrix or a list of columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse as sp
+
+from daskforest.graph.blocks import is_lazy
+from daskforest.tables.columns import Column, arrow_column, pandas_column
+
+
+def as_table(X: Any) -> Any:
+    """X as a Dask collection, a pandas or Arrow table, a NumPy array or a CSR or CSC matrix."""
+    if not isinstance(X, np.ndarray | pd.DataFrame | pd.Series) and not is_lazy(X):
+        X = _convert(X)
+    if isinstance(X, pa.Table):
+        return X
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be a 2D table of rows by features, but is {X.ndim}D. Reshape your data with "
+            "X.reshape(-1, 1) if it holds one feature, or X.reshape(1, -1) if it holds one row."
+        )
+    if type(X) is not np.ndarray and isinstance(X, np.ndarray):
+        return np.asarray(X.astype(float).filled(np.nan) if np.ma.is_masked(X) else X)
+    return X
+
+
+def _convert(X: Any) -> Any:
+    if sp.issparse(X):
+        return X if X.format in ("csr", "csc") else X.tocsr()
+    if hasattr(X, "collect_schema"):  # Polars, eager or lazy
+        return pa.table(X.lazy().collect())
+    if isinstance(X, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        return pa.table(X)
+    array = np.asarray(X)
+    # Left alone, NumPy would turn the numbers in a list of mixed rows into text.
+    return np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
+
+
+def is_frame(table: Any) -> bool:
+    return hasattr(table, "columns")
+
+
+def column_labels(table: Any) -> list:
+    return table.column_names if isinstance(table, pa.Table) else np.asarray(table.columns, object).tolist()
+
+
+def count_columns(table: Any) -> int:
+    # The shape of a Dask frame is lazy.
+    return len(column_labels(table)) if is_frame(table) else table.shape[1]
+
+
+def feature_names(table: Any) -> tuple[str, ...] | None:
+    """The column names, if the table has them and they are text."""
+    labels = column_labels(table) if is_frame(table) else []
+    is_text = [isinstance(label, str) for label in labels]
+    if not any(is_text):
+        return None
+    if not all(is_text):
+        raise TypeError(
+            "Column names must be all text or none of them text. "
+            "Convert them with X.columns = X.columns.astype(str)."
+        )
+    refuse_repeats(labels)
+    return tuple(map(str, labels))
+
+
+def refuse_repeats(names: list) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"X has more than one column named {repeated[0]!r}. Rename or drop one.")
+
+
+def select(table: Any, names: Sequence[str]) -> Any:
+    return table.select(names) if isinstance(table, pa.Table) else table[list(names)]
+
+
+def is_numeric(table: Any) -> bool:
+    """Whether a local table can be had as one matrix, without going column by column."""
+    if isinstance(table, pa.Table):
+        return False
+    if isinstance(table, pd.DataFrame):
+        dtypes = set(table.dtypes.tolist())
+        return all(map(_is_plain, dtypes)) or all(map(_is_sparse, dtypes))
+    if table.dtype.kind == "c":
+        raise ValueError("Complex data not supported: give the real and imaginary parts apart.")
+    return table.dtype.kind in "biuf"
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _is_sparse(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0
+
+
+def as_matrix(table: Any) -> Any:
+    """A numeric table as an array or a sparse matrix."""
+    if not isinstance(table, pd.DataFrame):
+        return table
+    dtypes = set(table.dtypes.tolist())
+    if all(map(_is_sparse, dtypes)):
+        return table.sparse.to_coo()
+    return table.to_numpy(np.result_type(*dtypes))
+
+
+def split_columns(table: Any) -> list[Column]:
+    if isinstance(table, pa.Table):
+        return list(map(arrow_column, table.columns, table.column_names))
+    if isinstance(table, pd.DataFrame):
+        return [pandas_column(series, label) for label, series in table.items()]
+    return [pandas_column(pd.Series(values), at) for at, values in enumerate(table.T)]

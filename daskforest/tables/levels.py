@@ -1,0 +1,87 @@
+"""Vocabularies of categorical columns. Levels are held as text, whatever type they came in."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from daskforest.tables.columns import CATEGORY, NUMBER, TEXT, Column, is_empty, kind_of
+
+MAX_LEVELS = 1_000_000
+# Past this many, values seen only once are identifiers. No later row shares them, and their
+# alphabetical order could tell an out-of-bag row its label, so they count as missing.
+MAX_SINGLETONS = 32
+
+_NUMERAL = r"^-?\d+(\.\d+)?(e[-+]?\d+)?$"
+
+
+def count_levels(column: Column) -> pa.Table | None:
+    """The levels present and their counts, or None if there are too many."""
+    counts = pc.value_counts(column)
+    levels = counts.field("values")
+    if types.is_dictionary(levels.type):
+        levels = levels.dictionary_decode()
+    table = pa.table({"level": _as_text(levels), "count": counts.field("counts")})
+    table = table.filter(table["level"].is_valid())
+    return table if len(table) <= MAX_LEVELS else None
+
+
+def add_counts(blocks: list[pa.Table | None]) -> pa.Table | None:
+    if any(counts is None for counts in blocks):
+        return None
+    joined = pa.concat_tables(blocks)
+    found = pc.dictionary_encode(joined["level"].combine_chunks())
+    totals = np.bincount(found.indices.to_numpy(), joined["count"].to_numpy())
+    table = pa.table({"level": found.dictionary, "count": totals})
+    return table if len(table) <= MAX_LEVELS else None
+
+
+def spells_numbers(counts: pa.Table, even_if_whole: bool) -> bool:
+    try:
+        numbers = counts["level"].cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return False
+    return even_if_whole or bool((numbers > np.floor(numbers)).any())
+
+
+def choose_levels(counts: pa.Table) -> pa.Array:
+    """The vocabulary, in numerical order if it has one and otherwise alphabetical."""
+    levels, repeated = counts["level"].combine_chunks(), counts["count"].to_numpy() > 1
+    if np.count_nonzero(~repeated) > MAX_SINGLETONS:
+        levels = levels.filter(repeated)
+    levels = levels.sort()
+    if pc.all(pc.match_substring_regex(levels, _NUMERAL)).as_py():
+        return levels.take(pc.sort_indices(levels.cast(pa.float64())))
+    return levels
+
+
+def level_codes(column: Column, levels: pa.Array) -> np.ndarray:
+    """Each value's place in `levels`, NaN if it is missing or not there."""
+    if kind_of(column) != CATEGORY:
+        if not len(levels) or is_empty(column):
+            return np.full(len(column), np.nan, np.float32)
+        _check_could_be_levels(column, levels)
+        column = pc.dictionary_encode(column)
+    if types.is_dictionary(column.type):
+        codes = pc.index_in(_as_text(column.dictionary), levels).take(column.indices)
+    else:
+        codes = pc.index_in(column, levels)
+    return codes.cast(pa.float32()).to_numpy(zero_copy_only=False)
+
+
+def _check_could_be_levels(column: Column, levels: pa.Array) -> None:
+    """A CSV reader may see numbers in a text column, but codes made elsewhere are a mistake."""
+    kind = kind_of(column)
+    pattern = f"{_NUMERAL}|^(true|false)$" if kind == NUMBER else r"^\d+-\d+-\d+"
+    if not pc.any(pc.match_substring_regex(levels, pattern)).as_py():
+        raise ValueError(f"it now holds {kind}s")
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    if not types.is_floating(values.type):
+        return values.cast(TEXT)
+    # Gaps turn a column of integers into floats, and 7.0 must still be the level 7.
+    numbers = values.to_numpy(zero_copy_only=False)
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+    integers = pa.array(np.where(whole, numbers, 0).astype(np.int64))
+    return pc.if_else(whole, integers.cast(TEXT), pa.array(numbers, from_pandas=True).cast(TEXT))

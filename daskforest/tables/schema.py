@@ -1,0 +1,158 @@
+"""What a fit learns about the columns, and how any later table becomes the same numbers."""
+
+import logging
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from daskforest.tables import containers
+from daskforest.tables.columns import (
+    CATEGORY,
+    NUMBER,
+    TEXT,
+    Column,
+    fits_float32,
+    kind_of,
+    to_numbers,
+)
+from daskforest.tables.levels import (
+    MAX_LEVELS,
+    add_counts,
+    choose_levels,
+    count_levels,
+    level_codes,
+    spells_numbers,
+)
+
+logger = logging.getLogger("daskforest")
+
+
+class Sighting(NamedTuple):
+    """What one block shows of a column that is not numeric."""
+
+    kind: str
+    counts: pa.Table | None = None  # of a category's levels
+    plain_text: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    n_features: int
+    names: tuple[str, ...] | None = None
+    kinds: dict[int, str] = field(default_factory=dict)  # of the features that are not numbers
+    levels: dict[int, pa.Array] = field(default_factory=dict)  # text, in the order of the codes
+
+    def __sizeof__(self) -> int:
+        return sum(levels.nbytes for levels in self.levels.values())
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        if not self.levels:
+            return ()
+        return tuple(len(self.levels.get(at, ())) for at in range(self.n_features))
+
+    def label(self, feature: int) -> str:
+        """The feature as a message names it."""
+        return repr(self.names[feature]) if self.names else str(feature)
+
+    def match(self, X: Any, owner: str = "the model") -> Any:
+        """The training columns of X, in their order. Reads no rows, so X may be lazy."""
+        table = containers.as_table(X)
+        if self.names and containers.is_frame(table):
+            labels = containers.column_labels(table)
+            if tuple(labels) == self.names:
+                return table
+            if any(isinstance(label, str) for label in labels):
+                return self._select(table, labels)
+        if (found := containers.count_columns(table)) != self.n_features:
+            raise ValueError(
+                f"X has {found} features, but {owner} is expecting {self.n_features} features "
+                "as input."
+            )
+        return table
+
+    def _select(self, table: Any, labels: list) -> Any:
+        names, present = self.names or (), set(labels)
+        if absent := [name for name in names if name not in present]:
+            more = f" and {len(absent) - 10} more" if len(absent) > 10 else ""
+            raise ValueError(
+                f"X lacks columns that the model was fitted on: {str(absent[:10])[1:-1]}{more}."
+            )
+        wanted = set(names)
+        containers.refuse_repeats([label for label in labels if label in wanted])
+        return containers.select(table, names)
+
+    def encode(self, table: Any) -> Any:
+        """A local table that `match` returned, or a block of one, as a matrix of floats."""
+        if not self.kinds and containers.is_numeric(table):
+            return _float_matrix(containers.as_matrix(table))
+        if sp.issparse(table):
+            raise ValueError("X is sparse, but the model was fitted on categories or times.")
+        columns = [self._numbers(*each) for each in enumerate(containers.split_columns(table))]
+        dtype = np.float32 if all(map(fits_float32, columns)) else np.float64
+        return np.array(columns, dtype).T
+
+    def _numbers(self, feature: int, column: Column) -> np.ndarray:
+        kind = self.kinds.get(feature, NUMBER)
+        try:
+            if kind == CATEGORY:
+                return level_codes(column, self.levels[feature])
+            return to_numbers(column, kind)
+        except ValueError as error:
+            raise ValueError(
+                f"Column {self.label(feature)} is a {kind} to this model, but cannot be read as "
+                f"one: {error}. Give it the type that it has in the training rows."
+            ) from None
+
+
+def _float_matrix(matrix: Any) -> Any:
+    is_sparse = not isinstance(matrix, np.ndarray)
+    if is_sparse and not (matrix.format in ("csr", "csc") and matrix.has_canonical_format):
+        matrix = matrix.tocsr(copy=True)
+        matrix.sum_duplicates()
+    if matrix.dtype != np.float64 and matrix.dtype != np.float32:
+        narrow = fits_float32(matrix.data if is_sparse else matrix)
+        matrix = matrix.astype(np.float32 if narrow else np.float64)
+    return matrix
+
+
+def survey_columns(block: Any) -> dict[int, Sighting]:
+    if containers.is_numeric(block):
+        return {}
+    survey = {}
+    for at, column in enumerate(containers.split_columns(block)):
+        kind = kind_of(column)
+        if kind == CATEGORY:
+            survey[at] = Sighting(kind, count_levels(column), column.type == TEXT)
+        elif kind and kind != NUMBER:
+            survey[at] = Sighting(kind)
+    return survey
+
+
+def learn_schema(table: Any, surveys: list[dict[int, Sighting]]) -> Schema:
+    """The schema of a table, from the survey of each of its blocks."""
+    schema = Schema(containers.count_columns(table), containers.feature_names(table))
+    for at in sorted(set().union(*surveys)):
+        seen = [survey[at] for survey in surveys if at in survey]
+        if seen[0].kind != CATEGORY:
+            schema.kinds[at] = seen[0].kind
+            continue
+        counts = add_counts([one.counts for one in seen if one.kind == CATEGORY])
+        if counts is None:
+            warnings.warn(
+                f"Column {schema.label(at)} has more than {MAX_LEVELS:,} distinct values and is "
+                "left unused. Group its values or make it numeric if it matters.",
+                stacklevel=2,
+            )
+        # In a frame, whole numbers kept as text are codes. An array has no types to say so.
+        elif seen[0].plain_text and spells_numbers(counts, not containers.is_frame(table)):
+            logger.info("Column %s is text that spells numbers; read as numbers", schema.label(at))
+            continue
+        schema.kinds[at] = CATEGORY
+        schema.levels[at] = pa.array([], TEXT) if counts is None else choose_levels(counts)
+        logger.info("Column %s has %d levels", schema.label(at), len(schema.levels[at]))
+    return schema

@@ -1,0 +1,146 @@
+"""Labels and regression targets: checked, then turned into codes or floats, and back."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from daskforest.graph.blocks import is_lazy
+from daskforest.tables.containers import column_labels, count_columns, is_frame
+
+LARGEST_TARGET = 1e150  # its square is still finite
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    n_outputs: int
+    classes: tuple[np.ndarray, ...] = ()  # sorted, one array an output; empty for regression
+    names: tuple[str, ...] | None = None
+
+    @property
+    def n_classes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.classes))
+
+    @property
+    def class_columns(self) -> list[slice]:
+        """Where each output's classes lie among a forest's value columns."""
+        return [slice(*ends) for ends in pairwise(accumulate(self.n_classes, initial=0))]
+
+    def encode(self, block: Any) -> np.ndarray:
+        """Rows by outputs: class codes, or floats."""
+        values = _as_columns(block)
+        if not self.classes:
+            return np.ascontiguousarray(values, np.float64)
+        return np.column_stack(list(map(find_codes, values.T, self.classes)))
+
+    def likeliest(self, values: np.ndarray) -> np.ndarray:
+        """The code of each output's likeliest class, rows by outputs."""
+        return np.column_stack([values[:, at].argmax(axis=1) for at in self.class_columns])
+
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        """A forest's mean values as predictions."""
+        if not self.classes:
+            return values[:, 0] if self.n_outputs == 1 else values
+        if self.n_outputs == 1:
+            return self.classes[0].take(values.argmax(axis=1))
+        return np.column_stack(list(map(np.take, self.classes, self.likeliest(values).T)))
+
+
+def as_vector(data: Any, name: str) -> Any:
+    """Targets, weights or groups as a NumPy array, unless they are lazy."""
+    if sp.issparse(data):
+        raise ValueError(f"Sparse {name} is not supported: pass {name}.toarray().")
+    return data if is_lazy(data) else np.asarray(data)
+
+
+def count_outputs(y: Any) -> int:
+    n_outputs = 1 if y.ndim == 1 else count_columns(y) if y.ndim == 2 else 0
+    if not n_outputs:
+        raise ValueError(f"y must have a value for each row and output, but has shape {y.shape}.")
+    return n_outputs
+
+
+def output_names(y: Any) -> tuple[str, ...] | None:
+    """The name of a series, or of a frame's columns, if they are text."""
+    is_table = is_frame(y) and len(y.shape) == 2
+    names = column_labels(y) if is_table else [getattr(y, "name", None)]
+    # A Dask array's name is its key.
+    named = not hasattr(y, "chunks") and all(isinstance(name, str) for name in names)
+    return tuple(names) if named else None
+
+
+def _as_columns(block: Any) -> np.ndarray:
+    values = np.asarray(block)
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    return values[:, None] if values.ndim == 1 else values
+
+
+def survey_numbers(block: Any) -> tuple[float, float]:
+    """The least and the greatest regression target."""
+    values = _as_columns(block)
+    if values.dtype.kind in "mM":
+        raise ValueError("y holds times. Convert them to numbers in the unit that you want back.")
+    _refuse_missing(values, "y")
+    try:
+        values = values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must be numeric ({error}). For labels, use a classifier.") from None
+    least, greatest = values.min(initial=np.inf), values.max(initial=-np.inf)
+    if not (least >= -LARGEST_TARGET and greatest <= LARGEST_TARGET):
+        raise ValueError(
+            f"Input y contains infinity, NaN or a value beyond ±{LARGEST_TARGET}. "
+            "Drop those rows, or rescale y."
+        )
+    return least, greatest
+
+
+def survey_labels(block: Any) -> list[np.ndarray]:
+    """The labels present in each output."""
+    found = [distinct(column, "y") for column in _as_columns(block).T]
+    for labels in found:
+        if labels.dtype.kind != "f":
+            continue
+        if np.isinf(labels).any():
+            raise ValueError("Input y contains infinity. Drop those rows.")
+        if len(fractions := labels[labels != np.floor(labels)]):
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {fractions[0]}, but a classifier needs "
+                "whole numbers or text. To predict a quantity, use a regressor."
+            )
+    return found
+
+
+def distinct(values: np.ndarray, name: str) -> np.ndarray:
+    """The sorted distinct values, none of which may be missing."""
+    found = pd.unique(values) if values.dtype == object else np.unique(values)
+    _refuse_missing(found, name)
+    if found.dtype != object:
+        return found
+    if pd.api.types.infer_dtype(found) in ("integer", "floating", "mixed-integer-float", "boolean"):
+        found = np.array(found.tolist())
+    try:
+        return np.sort(found)
+    except TypeError as error:
+        raise ValueError(f"Unknown label type: {name} mixes types ({error}).") from None
+
+
+def join_distinct(blocks: list[np.ndarray], name: str) -> np.ndarray:
+    blocks = [block for block in blocks if len(block)]  # an empty block's dtype means nothing
+    return blocks[0] if len(blocks) == 1 else distinct(np.concatenate(blocks), name)
+
+
+def find_codes(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The place of each value in `known`, which is sorted and holds them all."""
+    if values.dtype == object:  # hashing Python objects is far quicker than comparing them
+        places, values = pd.factorize(values)
+        return np.searchsorted(known, values).astype(np.int32)[places]
+    return np.searchsorted(known, values).astype(np.int32)
+
+
+def _refuse_missing(values: np.ndarray, name: str) -> None:
+    if pd.isna(values).any():
+        raise ValueError(f"Input {name} contains NaN or missing values. Drop those rows.")
