@@ -1,7 +1,7 @@
 """One column at a time: what kind it is, and its values as numbers."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-Column = np.ndarray | pa.Array  # NumPy only where the values are plain numbers already
+Column: TypeAlias = np.ndarray | pa.Array  # NumPy only for values that are plain numbers already
 
 NUMBER, CATEGORY, DATETIME, DURATION = "number", "category", "datetime", "duration"
 TEXT = pa.large_string()

@@ -25,7 +25,7 @@ def as_table(X: Any) -> Any:
             "X.reshape(-1, 1) if it holds one feature, or X.reshape(1, -1) if it holds one row."
         )
     if type(X) is not np.ndarray and isinstance(X, np.ndarray):
-        return np.asarray(X.astype(float).filled(np.nan) if np.ma.is_masked(X) else X)
+        return np.asarray(np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else X)
     return X
 
 
@@ -46,7 +46,11 @@ def is_frame(table: Any) -> bool:
 
 
 def column_labels(table: Any) -> list:
-    return table.column_names if isinstance(table, pa.Table) else np.asarray(table.columns, object).tolist()
+    return (
+        table.column_names
+        if isinstance(table, pa.Table)
+        else np.asarray(table.columns, object).tolist()
+    )
 
 
 def count_columns(table: Any) -> int:

@@ -1,5 +1,6 @@
 """Labels and regression targets: checked, then turned into codes or floats, and back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -69,7 +70,7 @@ def output_names(y: Any) -> tuple[str, ...] | None:
     names = column_labels(y) if is_table else [getattr(y, "name", None)]
     # A Dask array's name is its key.
     named = not hasattr(y, "chunks") and all(isinstance(name, str) for name in names)
-    return tuple(names) if named else None
+    return tuple(map(str, names)) if named else None
 
 
 def _as_columns(block: Any) -> np.ndarray:
@@ -128,7 +129,7 @@ def distinct(values: np.ndarray, name: str) -> np.ndarray:
         raise ValueError(f"Unknown label type: {name} mixes types ({error}).") from None
 
 
-def join_distinct(blocks: list[np.ndarray], name: str) -> np.ndarray:
+def join_distinct(blocks: Sequence[np.ndarray], name: str) -> np.ndarray:
     blocks = [block for block in blocks if len(block)]  # an empty block's dtype means nothing
     return blocks[0] if len(blocks) == 1 else distinct(np.concatenate(blocks), name)
 

@@ -37,6 +37,7 @@ def encode_groups(block: Any, known: np.ndarray) -> np.ndarray:
 
 def total_weight(rows: Rows, _sampler: None, unit: float) -> float:
     """Totals are made in fixed point, so that they do not depend on where the blocks end."""
+    assert rows.weights is not None
     return float(in_units(rows.weights, unit).sum()) * unit
 
 
@@ -58,11 +59,13 @@ def weigh_classes(rows: Rows, class_weights: list[np.ndarray]) -> tuple[np.ndarr
 
 
 def weighted_groups(rows: Rows, _sampler: None) -> np.ndarray:
+    assert rows.groups is not None and rows.weights is not None
     return np.unique(rows.groups[rows.weights > 0])
 
 
-def keep_groups(rows: Rows, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def keep_groups(rows: Rows, kept: np.ndarray) -> tuple[Any, np.ndarray]:
     """Number the groups in `kept` from 0, and the others -1."""
+    assert rows.groups is not None
     codes = np.where(np.isin(rows.groups, kept), find_codes(rows.groups, kept), -1)
     return rows.weights, codes
 
