@@ -1,6 +1,7 @@
 """The encoded training rows, aligned in blocks and kept where the work is done."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import ceil
@@ -40,6 +41,7 @@ class Dataset:
         self._tables = [X, y, weights, groups]
         self.n_rows = self._count_rows()
         self._first_tickets: dict[tuple[bool, float], list[int]] = {}
+        self._amends: tuple[Dataset, list] | None = None  # another dataset, and the call to apply
         self.whole: Rows | None = None  # local input, which needs no blocks to be trained on
         if not X.lazy:
             self.whole = Rows(*(self._local(table) for table in self._tables), 0)  # type: ignore[call-arg]
@@ -51,6 +53,9 @@ class Dataset:
     @cached_property
     def blocks(self) -> list[Delayed]:
         """The `Rows` of each block, computed once."""
+        if self._amends is not None:  # cheap to repeat, while a kept copy of X would spill twice
+            original, call = self._amends
+            return _amend_blocks(original.blocks, *self.runner.persist([share(call, "weights")]))
         if self.whole is None:
             return self.runner.persist(self._blocks_from_source())
         X, *others = self.whole.tables()
@@ -67,6 +72,7 @@ class Dataset:
         return Survey(
             sum(survey.table_bytes for survey in surveys),
             any(survey.sparse for survey in surveys),
+            any(survey.weighted for survey in surveys),
             max(survey.max_weight for survey in surveys),
             max(survey.n_groups for survey in surveys),
         )
@@ -78,6 +84,16 @@ class Dataset:
             name: None if hashes[0] is None else f"{sum(hashes) % 2**64:016x}"
             for name, hashes in zip(NAMES, by_table, strict=True)
         }
+
+    def amend(self, function: Callable, *arguments: Any) -> "Dataset":
+        """The same X and y, with the weights and groups that `function(rows, *arguments)` gives."""
+        amended, call = copy(self), [function, *arguments]
+        for cached in ("blocks", "survey", "fingerprint"):
+            vars(amended).pop(cached, None)
+        amended._amends, amended._first_tickets = (self, call), {}
+        if self.whole is not None:
+            amended.whole = _amend(self.whole, call)
+        return amended
 
     def sampling(self, n_draws: int, replace: bool) -> Sampling:
         unit = weight_unit(self.survey.max_weight, self.n_rows)
@@ -167,6 +183,9 @@ class Dataset:
         return join_rows(*self.runner.compute(table.parts)) if table.lazy else table.parts[0]
 
     def _blocks_from_source(self) -> list[Delayed]:
+        if self._amends is not None:
+            original, call = self._amends
+            return _amend_blocks(original._blocks_from_source(), share(call, "weights"))
         no_pieces: list[list] = [[]] * (len(self.bounds) - 1)
         cuts = [no_pieces if table is None else table.cut(self.bounds) for table in self._tables]
         calls = [
@@ -181,7 +200,7 @@ class Dataset:
         return self.runner.compute(tasks(name, function, zip(self.blocks)), "Encoding")
 
     def _ticket_bounds(self, replace: bool, unit: float) -> list[int]:
-        if self._tables[2] is None:
+        if not self.survey.weighted:
             return self.bounds
         if (replace, unit) not in self._first_tickets:
             calls = [(block, replace, unit) for block in self.blocks]
@@ -197,6 +216,16 @@ def block_bounds(n_rows: int, n_features: int) -> list[int]:
     for_threads = 1 if n_rows < 1000 else min(2 * ceil(n_rows / 2**17), 16)
     n_blocks = max(for_threads, ceil(n_rows / most_rows))
     return [n_rows * number // n_blocks for number in range(n_blocks + 1)]
+
+
+def _amend_blocks(blocks: list[Delayed], call: Delayed) -> list[Delayed]:
+    return tasks("weigh-rows", _amend, [(block, call) for block in blocks])
+
+
+def _amend(rows: Rows, call: list) -> Rows:
+    function, *arguments = call
+    weights, groups = function(rows, *arguments)
+    return Rows(rows.X, rows.y, weights, groups, rows.first_row)
 
 
 def _count_tickets(rows: Rows, replace: bool, unit: float) -> int:

@@ -16,6 +16,7 @@ class Survey:
 
     table_bytes: int
     sparse: bool
+    weighted: bool
     max_weight: float
     n_groups: int
 
@@ -47,6 +48,7 @@ class Rows:
         return Survey(
             self.__sizeof__(),
             is_sparse(self.X),
+            self.weights is not None,
             1.0 if self.weights is None else float(self.weights.max()),
             0 if self.groups is None else int(self.groups.max()) + 1,
         )
