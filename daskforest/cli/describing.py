@@ -1,0 +1,49 @@
+"""`daskforest describe`, which is also the report of `train`."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from daskforest.tables.schema import Schema
+
+TOP_FEATURES = 10
+
+
+def describe(model: Any) -> dict[str, Any]:
+    fitted = model.fitted_
+    schema, target, trees = fitted.schema, fitted.target, fitted.forest.trees
+    names = schema.names or [f"x{i}" for i in range(schema.n_features)]
+    classes = [each.tolist() for each in target.classes]
+    importances, defaults = model.feature_importances_, type(model)().get_params()
+    top = np.argsort(-importances, kind="stable")[:TOP_FEATURES]
+    return {
+        "estimator": type(model).__name__,
+        "task": "classification" if classes else "regression",
+        "target": _only(target.names),
+        "classes": _only(classes),
+        "rows": fitted.bags and fitted.bags.n_rows,
+        "columns": {name: _reading(schema, at) for at, name in enumerate(names)},
+        "parameters": {
+            name: value
+            for name, value in model.get_params().items()
+            if repr(value) != repr(defaults[name])
+        },
+        "trees": len(trees),
+        "nodes": sum(tree.n_nodes for tree in trees),
+        "memory": format_bytes(sys.getsizeof(fitted.forest)),
+        "plan": str(fitted.plan),
+        f"out_of_bag_{'accuracy' if classes else 'r2'}": fitted.oob_score,
+        "top_features": {names[at]: float(importances[at]) for at in top},
+    }
+
+
+def _only(by_output: Any) -> Any:
+    return None if not by_output else by_output[0] if len(by_output) == 1 else list(by_output)
+
+
+def _reading(schema: Schema, feature: int) -> str:
+    if feature in schema.levels:
+        return f"category of {len(schema.levels[feature])} levels"
+    return schema.kinds.get(feature, "number")

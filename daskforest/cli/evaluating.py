@@ -1,0 +1,92 @@
+"""`daskforest evaluate`. Scores are summed block by block, so no row is kept."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskforest.cli.labels import has_label
+from daskforest.cli.report import say
+from daskforest.cli.scoring import score_blocks
+from daskforest.cli.shaping import respell
+from daskforest.cli.table import Table
+from daskforest.io.model_file import load
+
+
+class ClassScores:
+    def __init__(self, classes: np.ndarray) -> None:
+        self.kind = {"b": "boolean", "O": "text", "U": "text", "M": "datetime"}.get(
+            classes.dtype.kind, "number"
+        )
+        self.classes = pa.array(classes)
+        # The last place is for labels that the model has never seen, and so always gets wrong.
+        self.rows, self.right = np.zeros((2, len(classes) + 1))
+        self.squared_error = 0.0
+
+    def add(self, labels: pa.Array, shares: np.ndarray) -> None:
+        n_classes = len(self.classes)
+        if self.kind == "text":
+            labels = respell(labels, self.classes)
+        elif self.kind == "number":
+            labels = labels.cast(pa.float64(), safe=False)
+        known = self.classes.cast(labels.type, safe=False)
+        codes = pc.index_in(labels, known).fill_null(n_classes).to_numpy()
+        self.rows += np.bincount(codes, minlength=n_classes + 1)
+        self.right += np.bincount(codes, codes == shares.argmax(axis=1), n_classes + 1)
+        seen = np.flatnonzero(codes < n_classes)
+        self.squared_error += (shares**2).sum() - 2 * shares[seen, codes[seen]].sum() + len(codes)
+
+    def report(self) -> dict[str, float]:
+        if self.rows[-1]:
+            say("note", f"rows with a label that the model does not know: {self.rows[-1]:,.0f}")
+        present = self.rows > 0
+        return {
+            "accuracy": self.right.sum() / self.rows.sum(),
+            "balanced_accuracy": (self.right[present] / self.rows[present]).mean(),
+            "brier_score": self.squared_error / self.rows.sum(),
+        }
+
+
+class RegressionScores:
+    kind = "number"
+
+    def __init__(self) -> None:
+        self.blocks: list[tuple] = []
+
+    def add(self, labels: pa.Array, values: np.ndarray) -> None:
+        y = labels.cast(pa.float64(), safe=False).to_numpy()
+        errors = y - values[:, 0]
+        self.blocks.append((len(y), y.mean(), y.var(), (errors**2).mean(), np.abs(errors).mean()))
+
+    def report(self) -> dict[str, float]:
+        rows, means, variances, squared, absolute = np.transpose(self.blocks)
+        shares = rows / rows.sum()
+        variance, error = shares @ (variances + (means - shares @ means) ** 2), shares @ squared
+        return {
+            "r2": 1 - error / variance if variance else math.nan,
+            "rmse": math.sqrt(error),
+            "mae": shares @ absolute,
+        }
+
+
+def evaluate(table: Table, model_path: str, target: str | None) -> dict[str, Any]:
+    model = load(model_path)
+    trained = model.fitted_.target
+    if trained.n_outputs > 1:
+        raise ValueError("evaluate scores one target, but this model has several: use predict")
+    if target is None and not trained.names:
+        raise ValueError("the model does not know its target's name: pass --target")
+    [target] = table.find(trained.names if target is None else [target])
+
+    scores = ClassScores(trained.classes[0]) if trained.classes else RegressionScores()
+    n_rows = n_labelled = 0
+    for values, [labels] in score_blocks(model, table, [(target, scores.kind)]):
+        labelled = np.asarray(has_label(labels))
+        n_rows, n_labelled = n_rows + len(labels), n_labelled + int(labelled.sum())
+        if labelled.any():
+            scores.add(labels.filter(labelled), values[labelled])
+    if not n_labelled:
+        raise ValueError(f"no row has a value for {target!r}")
+    return {"rows": n_labelled, "rows_without_label": n_rows - n_labelled, **scores.report()}

@@ -1,0 +1,69 @@
+"""A model's predictions for a table, a block at a time and in order."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.system import CPU_COUNT
+
+from daskforest.cli.report import say
+from daskforest.cli.shaping import beside_extras, encode_features, scoring_rows
+from daskforest.cli.table import Request, Table
+from daskforest.graph.mapping import map_forest, sum_values
+from daskforest.graph.progress import Progress
+from daskforest.graph.workers import active_client
+
+
+def score_blocks(
+    model: Any, table: Table, extras: list[Request]
+) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
+    """For each block, the forest's mean values and the extra columns."""
+    schema, forest = model.fitted_.schema, model.fitted_.forest
+    features = _feature_columns(table, schema, {name for name, _ in extras})
+    kinds = [
+        schema.kinds.get(at, "number").replace("category", "text") for at in range(len(features))
+    ]
+    requests = [*zip(features, kinds, strict=True), *extras]
+    frame = table.frame(requests, partial(scoring_rows, features, schema.levels))
+    encode, finish = partial(encode_features, schema), partial(beside_extras, len(features))
+    meta = finish(np.empty((0, forest.width)), frame._meta)
+    parts = map_forest(
+        sum_values, forest, frame, encode=encode, finish=finish, meta=meta
+    ).to_delayed()
+
+    if client := active_client():
+        parts = client.persist(parts)  # the workers run ahead, and spill what is not yet wanted
+    n_unseen, example = 0, None
+    with Progress("Predicting", len(parts), "block") as progress:
+        for first in range(0, len(parts), CPU_COUNT):
+            for block in dask.compute(*parts[first : first + CPU_COUNT]):
+                *columns, unseen = (pa.array(block[c]) for c in block.columns[forest.width :])
+                if len(unseen := unseen.drop_null()):
+                    n_unseen, example = n_unseen + len(unseen), example or unseen[0].as_py()
+                yield block.iloc[:, : forest.width].to_numpy() / len(forest), columns
+                progress.advance()
+    if n_unseen:
+        say(
+            "note",
+            f"rows with a level that the model does not know, such as {example!r}: "
+            f"{n_unseen:,}. Such levels count as missing",
+        )
+
+
+def _feature_columns(table: Table, schema: Any, extras: set[str]) -> list[str]:
+    if schema.names:
+        return table.find(schema.names)
+    names = [name for name in table.names if name and name not in extras]
+    if len(names) != schema.n_features:
+        raise ValueError(
+            f"the model has no column names, so DATA must have just its {schema.n_features} "
+            f"features, in order, beside the target and kept columns; it has {len(names)}"
+        )
+    numbered = names == [str(at) for at in range(len(names))]
+    if table.is_csv and not numbered and pd.to_numeric(pd.Series(names), "coerce").notna().all():
+        raise ValueError(f"{table.paths[0]} starts with numbers: add a line of column names")
+    return names

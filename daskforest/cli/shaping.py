@@ -1,0 +1,59 @@
+"""What tasks do to a block's columns between reading them and handing them to a model."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskforest.cli.csv_values import tidy
+from daskforest.cli.labels import has_label
+from daskforest.tables.schema import Schema
+
+
+def training_rows(
+    names: list[str], is_csv: bool, whole_labels: bool, columns: list[pa.ChunkedArray]
+) -> pa.Table:
+    """The rows that have a label, which is the first column."""
+    if is_csv:
+        columns = [tidy(column) if column.type == pa.string() else column for column in columns]
+    table = pa.table(columns, names)
+    if not pc.all(labelled := has_label(columns[0])).as_py():
+        table = table.filter(labelled)
+    return table.set_column(0, names[0], table[0].cast(pa.int64())) if whole_labels else table
+
+
+def scoring_rows(
+    features: list[str], levels: dict[int, pa.Array], columns: list[pa.ChunkedArray]
+) -> pa.Table:
+    """Text is respelled as the model's levels, and a last column notes a row's unseen one."""
+    unseen = pa.nulls(len(columns[0]), pa.string())
+    for at, known in levels.items():
+        text, columns[at] = columns[at], respell(columns[at], known)
+        if len(known) and columns[at].null_count > text.null_count:
+            note = pc.binary_join_element_wise(features[at], text, " = ")
+            unseen = pc.coalesce(unseen, pc.if_else(columns[at].is_null(), note, None))
+    return pa.table([*columns, unseen], [f"c{at}" for at in range(len(columns) + 1)])
+
+
+def encode_features(schema: Schema, block: pd.DataFrame) -> np.ndarray:
+    return schema.encode(block.iloc[:, : schema.n_features])
+
+
+def beside_extras(n_features: int, sums: np.ndarray, block: pd.DataFrame) -> pd.DataFrame:
+    sums_frame = pd.DataFrame(sums, block.index, copy=False).add_prefix("sum")
+    return pd.concat([sums_frame, block.iloc[:, n_features:]], axis=1)
+
+
+def respell(text: pa.ChunkedArray, known: pa.Array) -> pa.ChunkedArray:
+    """Each value as `known` spells it, or null: " 7.0" in a file is the level "7"."""
+    known = known.cast(pa.string())
+    places = pc.index_in(text, known)
+    if places.null_count > text.null_count:
+        places = pc.coalesce(places, pc.index_in(_plain(text), _plain(known)))
+    return known.take(places)
+
+
+def _plain(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = pc.replace_substring_regex(tidy(text), r"^(-?\d+)\.0*$", r"\1")
+    lower = pc.ascii_lower(text)
+    return pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, text)

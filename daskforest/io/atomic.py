@@ -1,0 +1,45 @@
+"""Writing a file so that readers see all of it or none of it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+from uuid import uuid4
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+
+@contextmanager
+def replacing(url: str | os.PathLike, **storage_options: Any) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `url` only if the block succeeds."""
+    filesystem, path = fsspec.url_to_fs(os.fspath(url), **storage_options)
+    is_local = isinstance(filesystem, LocalFileSystem)
+    check_writable(url, **storage_options)
+    if is_local:
+        path = os.path.realpath(path)
+    draft = f"{path}.{uuid4().hex[:8]}.partial"
+    try:
+        with filesystem.open(draft, "wb") as file:
+            if is_local and os.path.exists(path):
+                os.chmod(draft, os.stat(path).st_mode)  # a private file stays private
+            yield file
+            if is_local:
+                file.flush()
+                os.fsync(file.fileno())
+        (os.replace if is_local else filesystem.mv)(draft, path)
+    except BaseException:
+        with suppress(Exception):  # the first error is the one to report
+            filesystem.rm_file(draft)
+        raise
+
+
+def check_writable(url: str | os.PathLike, **storage_options: Any) -> None:
+    filesystem, path = fsspec.url_to_fs(os.fspath(url), **storage_options)
+    if not isinstance(filesystem, LocalFileSystem):
+        return
+    path = os.path.realpath(path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(f"cannot write {path}: it exists, and is not a regular file")
+    if not os.access(os.path.dirname(path), os.W_OK):
+        raise OSError(f"cannot write {path}: its folder does not exist or is read-only")

@@ -1,0 +1,101 @@
+"""A fitted model as JSON values and plain arrays."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from daskforest import __version__, estimators
+from daskforest.estimators.fitted import Bags, Fitted
+from daskforest.estimators.parameters import check_parameters
+from daskforest.io.container import Section
+
+ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
+
+
+def estimator_name(model: Any) -> str:
+    for name, estimator in ESTIMATORS.items():
+        if isinstance(model, estimator):
+            return name
+    raise TypeError(f"Expected one of daskforest's forests, but got a {type(model).__name__}.")
+
+
+def pack_model(model: Any) -> tuple[dict, list[Section]]:
+    """The sections are the model's own arrays, its quantile samples, and then each tree."""
+    name = estimator_name(model)
+    fitted: Fitted = model._fitted
+    check_parameters(model)  # loading does, and now the cause is easier to mend
+    schema, target, bags = fitted.schema, fitted.target, fitted.bags
+    arrays = {
+        "oob_values": fitted.oob_values,  # left out if it is a lazy recipe over the user's data
+        "weights": bags and bags.weights,
+        "groups": bags and bags.groups,
+        **{f"classes_{at}": each for at, each in enumerate(target.classes) if each.dtype != object},
+    }
+    settings = asdict(fitted.settings)
+    del settings["n_classes"], settings["n_levels"]  # the target and the schema say them
+    description = {
+        "written_by": f"daskforest {__version__}",
+        "estimator": name,
+        "parameters": _parameters(model, name, fitted.seed),
+        "schema": {
+            "n_features": schema.n_features,
+            "names": schema.names,
+            "kinds": schema.kinds,
+            "levels": {feature: levels.to_pylist() for feature, levels in schema.levels.items()},
+        },
+        "target": {
+            "n_outputs": target.n_outputs,
+            "names": target.names,
+            "classes": list(map(_text_labels, target.classes)),
+        },
+        "settings": settings,
+        "seed": fitted.seed,
+        "plan": asdict(fitted.plan),
+        "bags": bags and _bags(bags),
+        "too_fine": fitted.too_fine,
+        "oob_score": None if fitted.oob_score is None else repr(float(fitted.oob_score)),
+        "tree_keys": [f"{tree.key:016x}" for tree in fitted.forest.trees],
+    }
+    return description, [
+        {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)},
+        fitted.leaf_samples.arrays() if fitted.leaf_samples else {},
+        *(tree.arrays() for tree in fitted.forest.trees),
+    ]
+
+
+def _parameters(model: Any, name: str, seed: int) -> dict[str, Any]:
+    """Code and generators cannot be stored, so what they gave stands in for them."""
+    values = {key: getattr(model, key) for key in ESTIMATORS[name]().get_params()}
+    values["oob_score"] = bool(values["oob_score"])
+    if isinstance(values["random_state"], np.random.RandomState):
+        values["random_state"] = seed
+    return {key: _as_json(value) for key, value in values.items()}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):  # JSON's own keys can only be text
+        return {"items": _as_json(list(value.items()))}
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _text_labels(classes: np.ndarray) -> list[str] | None:
+    if classes.dtype != object:
+        return None
+    if not all(isinstance(label, str) for label in classes):
+        raise ValueError(
+            f"A model file cannot hold labels of type {type(classes[0]).__name__}. "
+            "Convert y to text, numbers or NumPy datetimes, and fit again."
+        )
+    return classes.tolist()
+
+
+def _bags(bags: Bags) -> dict[str, Any]:
+    return {
+        "sampling": bags.sampling._asdict(),
+        "n_rows": bags.n_rows,
+        "fingerprint": bags.fingerprint,
+        "kept": bags.kept,
+    }

@@ -1,0 +1,159 @@
+"""A fitted model from JSON values and arrays, none of which is trusted."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskforest.core.forest import Forest
+from daskforest.core.quantiles import LeafSamples
+from daskforest.core.sampling import Sampling, count_tickets
+from daskforest.core.settings import TreeSettings
+from daskforest.core.tree import Tree
+from daskforest.estimators.base import ForestClassifier
+from daskforest.estimators.fitted import Bags, Fitted
+from daskforest.estimators.parameters import check_parameters
+from daskforest.graph.plan import Plan
+from daskforest.io.container import Section, require
+from daskforest.io.packing import ESTIMATORS
+from daskforest.io.tree_checks import check_tree
+from daskforest.tables.columns import CATEGORY, DATETIME, DURATION, TEXT
+from daskforest.tables.schema import Schema
+from daskforest.tables.targets import Target
+
+MOST_FEATURES = 2**31 - 1
+MOST_TICKETS = 2**53
+
+
+def unpack_model(description: dict, sections: list[Section]) -> Any:
+    parameters = {key: _from_json(value) for key, value in description["parameters"].items()}
+    model = ESTIMATORS[description["estimator"]](**parameters)
+    check_parameters(model)
+
+    arrays, samples, *tree_sections = sections
+    schema = _schema(**description["schema"])
+    target = _target(arrays, isinstance(model, ForestClassifier), **description["target"])
+    forest = _forest(description["tree_keys"], tree_sections, schema, target)
+    leaf_samples = LeafSamples(**samples) if samples else None
+    if leaf_samples:
+        leaf_samples.check(forest)
+    bags = None if description["bags"] is None else _bags(arrays, **description["bags"])
+    oob_score, oob_values = description["oob_score"], arrays.get("oob_values")
+    if oob_values is not None:
+        fits = bags and oob_values.shape == (bags.n_rows, forest.width)
+        require(fits and oob_values.dtype.kind == "f", "the out-of-bag values do not fit the rows")
+
+    model.fitted_ = Fitted(
+        forest,
+        schema,
+        target,
+        _settings(description["settings"], schema, target),
+        _integer(description["seed"], 0, 2**64 - 1),
+        Plan(*_texts([description["plan"]["kind"], description["plan"]["reason"]])),
+        bags,
+        tuple(_integer(at, 0, schema.n_features - 1) for at in description["too_fine"]),
+        None if oob_score is None else float(oob_score),
+        oob_values,
+        leaf_samples,
+    )
+    return model
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(value["items"])
+    return list(map(_from_json, value)) if isinstance(value, list) else value
+
+
+def _integer(value: Any, least: int, greatest: int) -> int:
+    is_allowed = type(value) is int and least <= value <= greatest
+    require(is_allowed, f"{value!r:.40} stands where an integer of {least} to {greatest} belongs")
+    return value
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    is_text = isinstance(values, list) and all(isinstance(value, str) for value in values)
+    require(is_text, "a list of names holds something else")
+    return tuple(values)
+
+
+def _distinct_texts(values: Any) -> tuple[str, ...]:
+    require(len(set(_texts(values))) == len(values), "a column or a level is named twice")
+    return tuple(values)
+
+
+def _schema(n_features: int, names: list | None, kinds: dict, levels: dict) -> Schema:
+    _integer(n_features, 1, MOST_FEATURES)
+    require(names is None or len(names) == n_features, "the features do not match their names")
+    require(set(kinds.values()) <= {CATEGORY, DATETIME, DURATION}, "a column is of unknown kind")
+    categories = {feature for feature, kind in kinds.items() if kind == CATEGORY}
+    require(levels.keys() == categories, "the categories do not match their levels")
+    # Code goes over every column of a table with categories, so their number needs a bound.
+    require(names or not kinds or n_features <= 2**20, "it has too many columns")
+    return Schema(
+        n_features,
+        None if names is None else _distinct_texts(names),
+        {_integer(int(at), 0, n_features - 1): kind for at, kind in kinds.items()},
+        {int(at): pa.array(_distinct_texts(texts), TEXT) for at, texts in levels.items()},
+    )
+
+
+def _target(
+    arrays: Section, is_classifier: bool, n_outputs: int, names: list | None, classes: list
+) -> Target:
+    _integer(n_outputs, 1, MOST_FEATURES)
+    require(
+        len(classes) == n_outputs * is_classifier and (names is None or len(names) == n_outputs),
+        "the outputs do not match their classes or names",
+    )
+    labels = tuple(
+        arrays[f"classes_{at}"] if texts is None else np.array(_texts(texts), object)
+        for at, texts in enumerate(classes)
+    )
+    for each in labels:
+        is_sorted = each.ndim == 1 and len(each) and (each[:-1] < each[1:]).all()
+        require(is_sorted, "the classes are not distinct and in order")
+    return Target(n_outputs, labels, None if names is None else _texts(names))
+
+
+def _forest(keys: list, sections: list[Section], schema: Schema, target: Target) -> Forest:
+    require(len(keys) == len(sections) > 0, "the trees do not match their keys")
+    width = sum(target.n_classes) or target.n_outputs
+    n_levels = {feature: len(levels) for feature, levels in schema.levels.items()}
+    trees = []
+    for key, arrays in zip(keys, sections, strict=True):
+        trees.append(Tree(_integer(int(key, 16), 0, 2**64 - 1), width, **arrays))
+        check_tree(trees[-1], schema.n_features, n_levels, dense=not target.classes)
+    return Forest(trees)
+
+
+def _settings(stored: dict, schema: Schema, target: Target) -> TreeSettings:
+    _integer(stored["max_features"], 1, schema.n_features)
+    stored = stored | {"monotonic": tuple(stored["monotonic"])}
+    return TreeSettings(**stored, n_classes=target.n_classes, n_levels=schema.n_levels)
+
+
+def _bags(arrays: Section, sampling: dict, n_rows: int, fingerprint: dict, kept: bool) -> Bags:
+    n_draws, replace, n_tickets, unit = draws = Sampling(**sampling)
+    _integer(n_rows, 1, MOST_TICKETS), _integer(n_tickets, 1, MOST_TICKETS)
+    _integer(n_draws, 0, MOST_TICKETS if replace else n_tickets)
+    require(
+        type(replace) is type(kept) is bool
+        and type(unit) is float
+        and math.frexp(unit)[0] == 0.5
+        and fingerprint.keys() == {"X", "y", "sample_weight", "groups"},
+        "the record of the training rows is wrong",
+    )
+    weights, groups = arrays.get("weights"), arrays.get("groups")
+    if weights is not None:
+        usable = weights.shape == (n_rows,) and weights.dtype == np.float64 and weights.min() >= 0
+        require(usable and weights.sum() <= MOST_TICKETS * unit, "the rows' weights are wrong")
+    bags = Bags(draws, n_rows, fingerprint, weights, groups, kept)
+    if groups is not None:
+        usable = groups.shape == (n_rows,) and groups.dtype.kind == "i" and groups.min() >= -1
+        require(usable and groups.max() == n_tickets - 1 < n_rows, "the rows' groups are wrong")
+    elif kept and n_draws:
+        held = count_tickets(bags.sampler().population, replace, unit)
+        require(held == n_tickets, "the record of the draws does not fit the rows")
+    return bags
