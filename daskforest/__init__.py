@@ -16,6 +16,7 @@ _HOMES = {
     "merge": "io.merging",
     "oob_importance": "inspection.importance",
     "save": "io.model_file",
+    "shap_base_value": "inspection.shap",
     "shap_values": "inspection.shap",
     "to_onnx": "io.onnx_export",
     "to_sklearn": "io.sklearn_export",

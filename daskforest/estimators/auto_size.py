@@ -1,8 +1,9 @@
 """The rule behind `n_estimators="auto"`."""
 
 import logging
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,17 +25,14 @@ NEGLIGIBLE = 1e-4  # of the error of predicting a constant
 logger = logging.getLogger("daskforest")
 
 
-def grow_enough(
-    grow: Callable[[int, int], list[Tree]], training: "Training", so_far: Sequence[Tree] = ()
-) -> list[Tree]:
-    """The fewest whole batches of trees, `so_far` included, after which more would hardly help."""
+def grow_enough(grow: Callable[[int, int], list[Tree]], training: "Training") -> list[Tree]:
+    """The fewest whole batches of trees after which more would hardly help."""
 
     def measure(trees: list[Tree]) -> ErrorCurves:
         n_classes = training.target.n_classes
         return out_of_bag_curves(training.data, Forest(trees), training.sampling, n_classes)
 
-    trees, goal = list(so_far), _whole_batches(max(len(so_far), 1))
-    trees += grow(len(trees), goal)
+    trees = grow(0, BATCH)
     negligible = NEGLIGIBLE * measure([truncate(trees[0], max_depth=0)]).error[0]
     while True:
         curves, counts = measure(trees), np.arange(1, len(trees) + 1)
@@ -46,7 +44,7 @@ def grow_enough(
         needed = enough_trees(curves.sigma2, curves.covariance)
         error = curves.covariance + (curves.sigma2 - curves.covariance) / counts
         enough = (counts >= needed) | (error <= negligible)
-        if len(stops := counts[enough & (counts % BATCH == 0) & (counts >= len(so_far))]):
+        if len(stops := counts[enough & (counts % BATCH == 0)]):
             logger.info('n_estimators="auto" chose %d trees.', stops[0])
             return trees[: stops[0]]
         if len(trees) >= MOST_TREES:
@@ -58,9 +56,5 @@ def grow_enough(
             )
             return trees
         # Several batches at a time keep a cluster busy and save scoring; any surplus is dropped.
-        goal = _whole_batches(min(needed[-1], 2 * len(trees), MOST_TREES))
-        trees += grow(len(trees), goal)
-
-
-def _whole_batches(n_trees: float) -> int:
-    return BATCH * int(np.ceil(n_trees / BATCH))
+        goal = min(needed[-1], 2 * len(trees), MOST_TREES)
+        trees = trees + grow(len(trees), BATCH * math.ceil(goal / BATCH))

@@ -1,0 +1,200 @@
+"""Quantile regression forests (Meinshausen, 2006).
+
+Each tree spreads one unit of mass over the training rows that share a leaf with the new row, in
+proportion to their weights. A quantile is the least target at which the summed mass reaches it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core.forest import Forest
+from daskforest.core.jit import kernel
+
+TILE_CELLS = 1 << 22
+# Mass that equals a quantile's level on paper must reach it after rounding too.
+ROUNDING_SLACK = 1 - 1e-12
+
+
+class _LeafIndex(NamedTuple):
+    """For one output, the ranks of the targets in each leaf."""
+
+    sorted_targets: np.ndarray
+    sorted_weights: np.ndarray
+    first_node: np.ndarray  # one a tree: where its nodes begin in the next two
+    first_member: np.ndarray
+    node_weight: np.ndarray
+    member_rank: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class LeafSamples:
+    """The training targets, and the leaf that each falls into in each tree.
+
+    Forests that were merged saw different rows, so each tree names its own run of them.
+    """
+
+    targets: np.ndarray  # rows x outputs
+    weights: np.ndarray
+    first_row: np.ndarray  # one a tree
+    row_count: np.ndarray  # one a tree
+    leaves: np.ndarray  # `row_count` node numbers for each tree in turn
+
+    @classmethod
+    def of(cls, targets: np.ndarray, weights: np.ndarray, leaves: np.ndarray) -> "LeafSamples":
+        """From leaves given as trees x rows."""
+        n_trees, n_rows = leaves.shape
+        first_row, row_count = np.zeros(n_trees, np.int64), np.full(n_trees, n_rows, np.int64)
+        return cls(targets, weights, first_row, row_count, leaves.ravel())
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return self.arrays()  # without the derived index
+
+    def __sizeof__(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
+    def check(self, forest: Forest) -> None:
+        """Raise ValueError unless the arrays are safe to use with this forest."""
+        first, count, n_rows = self.first_row, self.row_count, self.weights.size
+        if not (
+            self.targets.dtype == self.weights.dtype == np.float64
+            and first.dtype == count.dtype == np.int64
+            and self.leaves.dtype in (np.uint8, np.uint16, np.uint32)
+            and self.targets.shape == (n_rows, forest.width)
+            and first.shape == count.shape == (len(forest),)
+            and self.weights.ndim == self.leaves.ndim == 1
+        ):
+            raise ValueError("the quantile samples have a wrong type or shape")
+        if not (np.isfinite(self.targets).all() and np.isfinite(self.weights).all()):
+            raise ValueError("the quantile samples have a target or weight that is not finite")
+        if not (self.weights > 0).all():
+            raise ValueError("the quantile samples have a row without weight")
+        inside = (first >= 0) & (count > 0) & (count <= n_rows) & (first <= n_rows - count)
+        if not inside.all() or count.sum() != len(self.leaves):
+            raise ValueError("the quantile samples name rows that they do not hold")
+        for tree, leaves in zip(forest.trees, self._leaves_by_tree(), strict=True):
+            if leaves.max() >= tree.n_nodes or not np.array_equal(
+                np.bincount(leaves, minlength=tree.n_nodes) == 0, tree.is_split
+            ):
+                raise ValueError("the quantile samples do not match the trees' leaves")
+
+    def _leaves_by_tree(self) -> list[np.ndarray]:
+        return np.split(self.leaves, np.cumsum(self.row_count)[:-1])
+
+    @cached_property
+    def indexes(self) -> list[_LeafIndex]:
+        by_tree = self._leaves_by_tree()
+        runs = [slice(a, a + n) for a, n in zip(self.first_row, self.row_count, strict=True)]
+        sizes = [np.bincount(leaves) for leaves in by_tree]
+        first_node = np.cumsum([0, *map(len, sizes)])
+        first_member = np.cumsum(np.concatenate([[0], *sizes]))
+        # On this scale neither a leaf's weight nor its reciprocal can overflow.
+        weights = np.maximum(self.weights / self.weights.max(), 1e-300)
+        node_weight = np.concatenate(list(map(np.bincount, by_tree, (weights[r] for r in runs))))
+
+        indexes = []
+        for targets in self.targets.T:
+            order = np.argsort(targets, kind="stable")
+            rank = np.empty(len(order), np.uint32)
+            rank[order] = np.arange(len(order))
+            member_rank, next_member = np.empty(len(self.leaves), np.uint32), first_member.copy()
+            for leaves, run, first in zip(by_tree, runs, first_node, strict=False):
+                _file_by_leaf(leaves.astype(np.uint32), rank[run], next_member[first:], member_rank)
+            ranked = targets[order], weights[order]
+            indexes.append(_LeafIndex(*ranked, first_node, first_member, node_weight, member_rank))
+        return indexes
+
+
+@dataclass(frozen=True)
+class QuantileForest:
+    forest: Forest
+    samples: LeafSamples
+
+    def __len__(self) -> int:
+        return len(self.forest)
+
+    def __sizeof__(self) -> int:
+        return self.forest.__sizeof__() + self.samples.__sizeof__()
+
+
+def find_quantiles(levels: np.ndarray, model: QuantileForest, X: Any, _: None = None) -> np.ndarray:
+    """Rows x outputs x the shape of `levels`, with no axis for a lone output."""
+    n_rows, (n_samples, n_outputs) = X.shape[0], model.samples.targets.shape
+    flat_levels, result = levels.flatten(), np.empty((n_outputs, n_rows, levels.size))
+    shift = n_samples.bit_length() // 2  # so that both of the searches are about sqrt(n) long
+    mass, bucket_mass = np.zeros(n_samples), np.zeros((n_samples >> shift) + 1)
+    tile_rows = max(1, TILE_CELLS // len(model))
+    for start in range(0, n_rows, tile_rows):
+        rows = slice(start, start + tile_rows)
+        leaves = np.ascontiguousarray(model.forest.leaves(X[rows]))
+        for index, out in zip(model.samples.indexes, result, strict=True):
+            _search_mass(index, leaves, flat_levels, shift, mass, bucket_mass, out[rows])
+    result = result.reshape(n_outputs, n_rows, *levels.shape)
+    return result[0] if n_outputs == 1 else result.swapaxes(0, 1)
+
+
+def join_leaf_samples(parts: Sequence[LeafSamples]) -> LeafSamples:
+    """The samples of the forest that has each part's trees in turn."""
+    arrays = {name: np.concatenate([getattr(p, name) for p in parts]) for name in parts[0].arrays()}
+    offsets = np.cumsum([0] + [len(part.weights) for part in parts[:-1]])
+    arrays["first_row"] += offsets.repeat([len(part.first_row) for part in parts])
+    return LeafSamples(**arrays)
+
+
+@kernel
+def _file_by_leaf(
+    leaves: np.ndarray, ranks: np.ndarray, next_member: np.ndarray, member_rank: np.ndarray
+) -> None:
+    for row in range(len(leaves)):
+        member_rank[next_member[leaves[row]]] = ranks[row]
+        next_member[leaves[row]] += 1
+
+
+@kernel
+def _search_mass(
+    index: _LeafIndex,
+    leaves: np.ndarray,
+    levels: np.ndarray,
+    shift: int,
+    mass: np.ndarray,
+    bucket_mass: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """No sorting: mass is summed by rank and by bucket of ranks, and searched bucket first."""
+    n_rows, n_trees = leaves.shape
+    for row in range(n_rows):
+        bucket_mass[:] = 0.0
+        for tree in range(n_trees):
+            node = index.first_node[tree] + leaves[row, tree]
+            per_weight = 1 / index.node_weight[node]
+            for rank in index.member_rank[index.first_member[node] : index.first_member[node + 1]]:
+                share = index.sorted_weights[rank] * per_weight
+                mass[rank] += share
+                bucket_mass[np.uint32(rank >> shift)] += share
+        for bucket in range(1, len(bucket_mass)):
+            bucket_mass[bucket] += bucket_mass[bucket - 1]
+
+        for column in range(len(levels)):
+            # Level 1 takes no slack: it is the largest target, however little that weighs.
+            goal = bucket_mass[-1] * (levels[column] * ROUNDING_SLACK if levels[column] < 1 else 1)
+            bucket = 0
+            while bucket_mass[bucket] < goal or bucket_mass[bucket] == 0:
+                bucket += 1
+            reached = bucket_mass[bucket - 1] if bucket else 0.0
+            for candidate in range(bucket << shift, min((bucket + 1) << shift, len(mass))):
+                if mass[candidate] > 0:
+                    out[row, column] = index.sorted_targets[candidate]
+                    reached += mass[candidate]
+                    if reached >= goal:
+                        break
+
+        for tree in range(n_trees):
+            node = index.first_node[tree] + leaves[row, tree]
+            for rank in index.member_rank[index.first_member[node] : index.first_member[node + 1]]:
+                mass[rank] = 0.0

@@ -1,0 +1,127 @@
+"""What the residuals of single trees, on rows they never saw, say about their mean.
+
+For a row seen by n trees whose residuals have sum S and sum of squares Q, the forest's error is
+S² / n², a tree's is Q / n, and the mean product of two trees' residuals is (S² - Q) / (n (n - 1)).
+For classes a residual is the probabilities less the one-hot label, so these are Brier scores.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core.forest import Forest
+from daskforest.core.jit import kernel, step
+
+# Trees are enough when all that more of them could remove is under this share of the error.
+REMOVABLE_SHARE = 0.01
+# The weighted sums kept over rows: three for rows seen at all, three for rows seen twice or more.
+N_SUMS = 6
+
+
+class Truth(NamedTuple):
+    """Targets as the non-zero entries of a perfect prediction, and the rows' weights."""
+
+    column: np.ndarray  # rows x outputs
+    value: np.ndarray  # rows x outputs
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray, n_classes: tuple[int, ...], weights: np.ndarray | None) -> "Truth":
+        n_rows, n_outputs = y.shape
+        weight = np.ones(n_rows) if weights is None else weights.copy()
+        if n_classes:
+            column = np.ascontiguousarray(y + np.cumsum([0, *n_classes[:-1]]))
+            return cls(column, np.ones(y.shape), weight)
+        return cls(np.tile(np.arange(n_outputs), (n_rows, 1)), y.copy(order="C"), weight)
+
+
+@dataclass(frozen=True)
+class ErrorCurves:
+    """Entry m describes the first m + 1 trees; it is NaN while no row has been seen enough."""
+
+    error: np.ndarray
+    trees_seen: np.ndarray  # the harmonic mean over rows, since the error is linear in 1 / trees
+    sigma2: np.ndarray
+    covariance: np.ndarray  # rho x sigma2
+
+    @classmethod
+    def of(cls, sums: np.ndarray, n_outputs: int) -> "ErrorCurves":
+        once, error, inverse_count, twice, square, product = sums.T
+        once, twice = (np.where(weight > 0, weight, np.nan) for weight in (once, twice))
+        # Rounding can leave a sum that is zero on paper just below it.
+        error, square = np.maximum(error, 0), np.maximum(square, 0)
+        pairs = twice * n_outputs
+        return cls(
+            error / (once * n_outputs), once / inverse_count, square / pairs, product / pairs
+        )
+
+    @property
+    def rho(self) -> float:
+        """Of all the trees. Trees that never err agree entirely."""
+        return float(self.covariance[-1] / self.sigma2[-1]) if self.sigma2[-1] != 0 else 1.0
+
+
+def enough_trees(sigma2: Any, covariance: Any) -> Any:
+    """The least M for which (1 - ρ)σ² / M is a removable share of the error; inf if none is."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        bound = (1 / REMOVABLE_SHARE - 1) * (sigma2 - covariance) / np.maximum(covariance, 0.0)
+    return np.where(sigma2 <= covariance, 1, np.floor(bound) + 1)
+
+
+def residual_sums(forest: Forest, X: Any, truth: Truth, unseen: Iterable[np.ndarray]) -> np.ndarray:
+    """Trees x N_SUMS, additive over blocks. `unseen` masks, for each tree, the rows to score."""
+    n_rows = X.shape[0]
+    values, residual_sum = np.zeros((2, n_rows, forest.width))
+    count, square_sum = np.zeros((2, n_rows))
+    changes = np.zeros((len(forest), N_SUMS))
+    for index, mask in enumerate(unseen):
+        forest[index : index + 1].add_values(X, values, mask[None])
+        rows = np.flatnonzero(mask)
+        _add_tree(rows, values, truth, count, residual_sum, square_sum, changes[index])
+    return changes.cumsum(axis=0)
+
+
+@step
+def subtract_truth(values: np.ndarray, place: int, truth: Truth, row: int) -> None:
+    """Turn the prediction `values[place]` into the residual for a row."""
+    for output in range(truth.column.shape[1]):
+        values[place, truth.column[row, output]] -= truth.value[row, output]
+
+
+@kernel
+def _add_tree(
+    rows: np.ndarray,
+    values: np.ndarray,
+    truth: Truth,
+    count: np.ndarray,
+    residual_sum: np.ndarray,
+    square_sum: np.ndarray,
+    change: np.ndarray,
+) -> None:
+    """Fold in one tree's values, leaving them zero for the next, and note how the sums change."""
+    for row in rows:
+        subtract_truth(values, row, truth, row)
+        before = after = square = 0.0
+        for column in range(values.shape[1]):
+            residual, values[row, column] = values[row, column], 0.0
+            before += residual_sum[row, column] ** 2
+            residual_sum[row, column] += residual
+            after += residual_sum[row, column] ** 2
+            square += residual**2
+        old = _row_terms(count[row], before, square_sum[row])
+        count[row] += 1
+        square_sum[row] += square
+        new = _row_terms(count[row], after, square_sum[row])
+        for term in range(N_SUMS):
+            change[term] += truth.weight[row] * (new[term] - old[term])
+
+
+@step
+def _row_terms(n: float, squared_sum: float, square_sum: float) -> tuple[float, ...]:
+    if n < 2:
+        return n, squared_sum, n, 0.0, 0.0, 0.0
+    inverse = 1 / n
+    product = (squared_sum - square_sum) * inverse / (n - 1)
+    return 1.0, squared_sum * inverse**2, inverse, 1.0, square_sum * inverse, product

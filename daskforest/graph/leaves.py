@@ -1,0 +1,48 @@
+"""Tasks that look at trees one by one: their own predictions, and the rows in their leaves."""
+
+from typing import Any
+
+import numpy as np
+
+from daskforest.core.forest import Forest
+from daskforest.core.quantiles import LeafSamples
+from daskforest.graph.dataset import Dataset
+from daskforest.graph.plan import SURELY_FITS
+from daskforest.graph.rows import Rows
+from daskforest.graph.workers import local_memory
+
+TILE_CELLS = 1 << 22
+
+
+def predict_each_tree(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
+    """Rows x trees x width, with no axis for a lone column."""
+    values = np.zeros((len(trees), features.shape[0], trees.width))
+    for index, out in enumerate(values):
+        trees[index : index + 1].add_values(features, out)
+    by_row = (values[..., 0] if trees.width == 1 else values).swapaxes(0, 1)
+    return by_row if so_far is None else np.hstack([so_far, by_row])
+
+
+def gather_leaf_samples(data: Dataset, forest: Forest) -> LeafSamples:
+    dtype = np.min_scalar_type(max(tree.n_nodes for tree in forest.trees))
+    needed = data.n_rows * len(forest) * (2 * dtype.itemsize + 4)  # two copies, and the index
+    if needed > SURELY_FITS and needed > (free := local_memory()):
+        raise MemoryError(
+            f"quantiles=True keeps the leaf of each of {data.n_rows:,} rows in each of "
+            f"{len(forest):,} trees. That needs about {needed / 1e9:.1f} GB, but this process has "
+            f"{free / 1e9:.1f} GB free. Use fewer trees or rows."
+        )
+    blocks = data.map(_sample_block, None, forest, dtype, label="Filling leaves")
+    targets, weights, leaves = zip(*blocks, strict=True)
+    return LeafSamples.of(np.concatenate(targets), np.concatenate(weights), np.hstack(leaves))
+
+
+def _sample_block(rows: Rows, _: None, forest: Forest, dtype: np.dtype) -> tuple:
+    leaves = np.empty((len(forest), len(rows)), dtype)
+    step = max(1, TILE_CELLS // len(forest))
+    for start in range(0, len(rows), step):
+        leaves[:, start : start + step] = forest.leaves(rows.X[start : start + step]).T
+    if rows.weights is None:
+        return rows.y, np.ones(len(rows)), leaves
+    kept = rows.weights > 0
+    return rows.y[kept], rows.weights[kept], leaves[:, kept]

@@ -1,0 +1,101 @@
+"""Shuffling features among each tree's out-of-bag rows, across blocks.
+
+Every block borrows values from one pool of donors drawn from the whole table, so a table sorted by
+a feature is shuffled as well as any other. A table that is small enough is its own pool, and then
+the shuffle is an exact permutation. Donors are out of bag too: a level that the tree has seen would
+make a column of identifiers look important.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from daskforest.core.forest import Forest
+from daskforest.core.permutation import error_increases
+from daskforest.core.residuals import Truth
+from daskforest.core.sampling import Sampler, Sampling
+from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
+from daskforest.graph.dataset import Dataset
+from daskforest.graph.rows import Rows
+
+POOL_ROWS = 1 << 16
+POOL_CELLS = 1 << 23
+
+
+@dataclass(frozen=True)
+class _Pool:
+    X: Any
+    unseen: np.ndarray  # trees x donors
+    earlier: dict[int, np.ndarray]  # by a block's first row: each tree's unseen rows before it
+
+    def __sizeof__(self) -> int:
+        return count_bytes(self.X) + self.unseen.nbytes
+
+
+def shuffled_error_increases(
+    data: Dataset,
+    forest: Forest,
+    sampling: Sampling,
+    n_classes: tuple[int, ...],
+    membership: sparse.csr_array,
+    n_repeats: int,
+    seed: int,
+) -> np.ndarray:
+    """Sets of features x trees, leaving out any tree that has no out-of-bag rows."""
+    keys = [tree.key for tree in forest.trees]
+    offers = data.map(_offer_donors, sampling, keys, data.n_rows, seed, label="Drawing donors")
+    donors, unseen, counts = zip(*offers, strict=True)
+    earlier = dict(zip(data.bounds, np.cumsum(counts, axis=0) - counts, strict=False))
+    pool = _Pool(join_rows(*donors), np.hstack(unseen), earlier)
+
+    arguments = forest, n_classes, pool, membership, n_repeats, seed
+    totals = sum(data.map(_shuffle_block, sampling, *arguments, label="Shuffling"))
+    increases, weights = totals[:-1], totals[-1]
+    return increases[:, weights > 0] / weights[weights > 0]
+
+
+def _unseen(rows: Rows, sampler: Sampler, key: int) -> np.ndarray:
+    unseen = sampler.counts(key) == 0
+    return unseen if rows.weights is None else unseen & (rows.weights > 0)
+
+
+def _offer_donors(rows: Rows, sampler: Sampler, keys: list[int], n_rows: int, seed: int) -> tuple:
+    pool_rows = POOL_ROWS if is_sparse(rows.X) else min(POOL_ROWS, POOL_CELLS // rows.X.shape[1])
+    lots = np.random.default_rng([seed, rows.first_row]).random(len(rows))
+    chosen = np.flatnonzero(lots * n_rows < max(pool_rows, 256))
+    masks = (_unseen(rows, sampler, key) for key in keys)
+    unseen, counts = zip(*((mask[chosen], np.count_nonzero(mask)) for mask in masks), strict=True)
+    return rows.X[chosen], np.array(unseen), counts
+
+
+def _shuffle_block(
+    rows: Rows,
+    sampler: Sampler,
+    forest: Forest,
+    n_classes: tuple[int, ...],
+    pool: _Pool,
+    membership: sparse.csr_array,
+    n_repeats: int,
+    seed: int,
+) -> np.ndarray:
+    """A column for each tree: its summed increases, then the weight of the rows behind them."""
+    X, donor_X = (
+        table.astype(pool.X.dtype, copy=False)
+        if is_sparse(table)
+        else np.ascontiguousarray(table, pool.X.dtype)
+        for table in (rows.X, pool.X)
+    )
+    truth = Truth.of(rows.y, n_classes, rows.weights)
+    totals = np.zeros((membership.shape[1] + 1, len(forest)))
+    for index, tree in enumerate(forest.trees):
+        scored = np.flatnonzero(_unseen(rows, sampler, tree.key))
+        donors = np.flatnonzero(pool.unseen[index])
+        if len(scored) and len(donors):
+            random = np.random.default_rng([seed, tree.key])  # every block draws the same shuffles
+            turns = (pool.earlier[rows.first_row][index] + np.arange(len(scored))) % len(donors)
+            picks = [random.permutation(donors)[turns] for _ in range(n_repeats)]
+            totals[:-1, index] = error_increases(tree, X, truth, scored, donor_X, picks, membership)
+            totals[-1, index] = truth.weight[scored].sum() * rows.y.shape[1]
+    return totals

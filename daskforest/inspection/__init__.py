@@ -1,0 +1,1 @@
+"""Tools that answer questions about a forest: how many trees, which k, which features."""

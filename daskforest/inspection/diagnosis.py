@@ -1,0 +1,62 @@
+"""How many trees does this forest need?"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from daskforest.core.residuals import enough_trees
+from daskforest.graph.residuals import out_of_bag_curves
+from daskforest.inspection.out_of_bag import metric_name, out_of_bag_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """A forest's error, split into what more trees remove and what they do not."""
+
+    metric: str
+    n_trees: int
+    sigma2: float  # a single tree's error
+    rho: float  # the correlation of two trees' residuals, bias and noise included
+    oob_error: float
+    oob_curve: np.ndarray = field(repr=False)  # the out-of-bag error of the first 1, 2, ... trees
+    trees_seen: np.ndarray = field(repr=False)  # how many of those a row was out of bag for
+
+    def expected_error(self, n_trees: Any) -> Any:
+        """ρσ² + (1 − ρ)σ²/M on new rows, for a number of trees M or an array of them."""
+        if not np.all(np.greater_equal(n_trees, 1)):
+            raise ValueError(f"The number of trees must be at least 1, but is {n_trees}.")
+        return self.sigma2 * (self.rho + (1 - self.rho) / np.asarray(n_trees))
+
+    @property
+    def enough_trees(self) -> float:
+        """The fewest trees beyond which under 1% of the error can be removed; inf if ρ ≤ 0."""
+        needed = enough_trees(self.sigma2, self.rho * self.sigma2)
+        return int(needed) if np.isfinite(needed) else np.inf
+
+
+def diagnose(
+    model: Any, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None
+) -> Diagnosis:
+    """Measure σ² and ρ from the out-of-bag residuals of a fitted forest.
+
+    X, y, `sample_weight` and `groups` must be what `fit` was given. Errors are mean squared errors,
+    or Brier scores for a classifier.
+    """
+    with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling):
+        n_classes = model.fitted_.target.n_classes
+        curves = out_of_bag_curves(data, model.forest_, sampling, n_classes)
+    if np.isnan(curves.sigma2[-1]):
+        raise ValueError(
+            "No row is out of bag for two trees, so their correlation cannot be measured. "
+            "Fit with more trees or a smaller max_samples."
+        )
+    return Diagnosis(
+        metric=metric_name(model),
+        n_trees=len(model.forest_),
+        sigma2=float(curves.sigma2[-1]),
+        rho=curves.rho,
+        oob_error=float(curves.error[-1]),
+        oob_curve=curves.error,
+        trees_seen=curves.trees_seen,
+    )

@@ -1,0 +1,98 @@
+"""Which features does the forest rely on?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_random_state, check_scalar
+
+from daskforest.estimators.summary import feature_names
+from daskforest.graph.permutation import shuffled_error_increases
+from daskforest.inspection.out_of_bag import metric_name, out_of_bag_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Importances:
+    """How much a tree's out-of-bag error rises when a feature, or a set of them, is shuffled."""
+
+    metric: str
+    names: list[str]
+    importances_mean: np.ndarray
+    importances_se: np.ndarray  # the standard error of the mean over trees
+    importances: np.ndarray = field(repr=False)  # features x trees
+
+    def to_frame(self) -> pd.DataFrame:
+        """Most important first."""
+        columns = {"importance": self.importances_mean, "standard_error": self.importances_se}
+        frame = pd.DataFrame(columns, self.names)
+        return frame.sort_values("importance", ascending=False, kind="stable")
+
+
+def oob_importance(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    features: Mapping | Sequence | None = None,
+    n_repeats: int = 1,
+    sample_weight: Any = None,
+    groups: Any = None,
+    random_state: Any = 0,
+) -> Importances:
+    """Out-of-bag permutation importance.
+
+    X, y, `sample_weight` and `groups` must be what `fit` was given. `features` is a list, or a dict
+    by label, of columns or lists of columns that are shuffled together; by default, each column.
+    Each tree has its own `n_repeats` shuffles, so one is usually enough.
+    """
+    check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
+    seed = int(check_random_state(random_state).randint(2**31 - 1))
+    with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling):
+        names, membership = _feature_sets(features, model.fitted_.schema)
+        n_classes = model.fitted_.target.n_classes
+        by_tree = shuffled_error_increases(
+            data, model.forest_, sampling, n_classes, membership, n_repeats, seed
+        )
+    n_trees = by_tree.shape[1]
+    if n_trees == 0:
+        raise ValueError("No tree has out-of-bag rows. Fit with more rows or a lower max_samples.")
+    spread = by_tree.std(axis=1, ddof=1) if n_trees > 1 else np.full(len(names), np.nan)
+    mean = by_tree.mean(axis=1)
+    return Importances(metric_name(model), names, mean, spread / np.sqrt(n_trees), by_tree)
+
+
+def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csr_array]:
+    """The sets' names, and a matrix of features x sets that marks their members."""
+    column_names = feature_names(schema)
+    if features is None:
+        return column_names, sparse.eye_array(schema.n_features, format="csr")
+    labelled = isinstance(features, Mapping)
+    given = features.values() if labelled else _as_list(features)
+    places = {name: place for place, name in enumerate(column_names)}
+    sets = [[_place(column, places) for column in _as_list(members)] for members in given]
+    if not sets or not all(sets):
+        raise ValueError("features, and each set in it, must name at least one column.")
+    joined = (" + ".join(column_names[place] for place in members) for members in sets)
+    pairs = np.array([(place, number) for number, one in enumerate(sets) for place in one], "int32")
+    shape = schema.n_features, len(sets)
+    membership = sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), shape)
+    return list(map(str, features if labelled else joined)), membership
+
+
+def _as_list(columns: Any) -> list:
+    return [columns] if np.isscalar(columns) else list(columns)
+
+
+def _place(column: Any, places: dict[str, int]) -> int:
+    if isinstance(column, str) and column in places:
+        return places[column]
+    if np.issubdtype(type(column), np.integer) and 0 <= column < len(places):
+        return int(column)
+    raise ValueError(
+        f"features holds {column!r}, which is neither the name of a training column nor a "
+        f"position from 0 to {len(places) - 1}."
+    )

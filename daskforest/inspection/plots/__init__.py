@@ -1,0 +1,17 @@
+"""Pictures of forests. They need matplotlib: `pip install "daskforest[plot]"`."""
+
+from daskforest.inspection.plots.animations import animate_boundary, animate_fit
+from daskforest.inspection.plots.fits import plot_boundary, plot_fit
+from daskforest.inspection.plots.results import plot_error_curve, plot_importances, plot_tuning
+from daskforest.inspection.plots.tree import plot_tree
+
+__all__ = [
+    "animate_boundary",
+    "animate_fit",
+    "plot_boundary",
+    "plot_error_curve",
+    "plot_fit",
+    "plot_importances",
+    "plot_tree",
+    "plot_tuning",
+]

@@ -1,0 +1,58 @@
+"""Pictures of what `diagnose`, `tune` and `oob_importance` return."""
+
+import numpy as np
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.ticker import ScalarFormatter
+
+from daskforest.inspection.diagnosis import Diagnosis
+from daskforest.inspection.importance import Importances
+from daskforest.inspection.tuning import Tuning
+
+
+def plot_error_curve(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
+    """Out-of-bag error against the trees that a row saw, with the formula's curve and floor."""
+    ax = ax or plt.subplots(layout="constrained")[1]
+    trees = np.geomspace(1, diagnosis.n_trees, 200)
+    ax.plot(diagnosis.trees_seen, diagnosis.oob_curve, ".", label="out of bag")
+    ax.plot(trees, diagnosis.expected_error(trees), label="ρσ² + (1 − ρ)σ² / M")
+    ax.axhline(diagnosis.expected_error(np.inf), color="grey", linestyle=":", label="ρσ²")
+    ax.set(xscale="log", xlabel="trees, M", ylabel=diagnosis.metric, ylim=(0, None))
+    ax.xaxis.set_major_formatter(ScalarFormatter())
+    ax.legend()
+    return ax
+
+
+def plot_tuning(tuning: Tuning, *, ax: Axes | None = None) -> Axes:
+    """Error and ρ against k, with the other settings at their best values."""
+    ax = ax or plt.subplots(layout="constrained")[1]
+    results = tuning.results_
+    best = results.loc[results["error"].idxmin()]
+    others = [name for name in tuning.best_params_ if name != "max_features"]
+    settings = results[others].map(str)
+    line = results[(settings == settings.loc[best.name]).all(axis=1)].sort_values("k")
+
+    rho_ax = ax.twinx()
+    handles = [
+        *ax.plot(line["k"], line["error"], "o-", color="C0", label="error"),
+        *rho_ax.plot(line["k"], line["rho"], "s--", color="C1", label="ρ"),
+        *ax.plot(best["k"], best["error"], "*", color="C0", markersize=16, label="best"),
+    ]
+    title = ", ".join(f"{name}={tuning.best_params_[name]}" for name in others)
+    ax.set(xlabel="features a split, k", xticks=line["k"], title=title)
+    ax.set_ylabel(tuning.metric, color="C0")
+    rho_ax.set_ylabel("correlation of two trees' residuals, ρ", color="C1")
+    rho_ax.legend(handles=handles, loc="upper center")
+    return ax
+
+
+def plot_importances(importances: Importances, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """The `top` largest importances, with two standard errors on either side."""
+    ax = ax or plt.subplots(layout="constrained")[1]
+    shown = importances.to_frame().head(top)[::-1]
+    places = np.arange(len(shown))
+    ax.barh(places, shown["importance"], xerr=2 * shown["standard_error"])
+    ax.set_yticks(places, shown.index, parse_math=False)
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlabel(f"rise in a tree's {importances.metric} when shuffled")
+    return ax

@@ -1,0 +1,104 @@
+"""A picture of the top of one tree, in the words of the training table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+
+from daskforest.core.pruning import truncate
+from daskforest.core.tree import Tree
+from daskforest.estimators.summary import feature_names
+from daskforest.inspection.plots.fits import class_colours
+
+MOST_DEPTH = 6
+MOST_LEVELS_NAMED = 3
+
+
+def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None = None) -> Axes:
+    """The first `max_depth` levels of a tree. Rows that meet a node's condition go left."""
+    if not 1 <= max_depth <= MOST_DEPTH:
+        raise ValueError(
+            f"max_depth must be from 1 to {MOST_DEPTH} to be legible, not {max_depth}."
+        )
+    fitted, whole = model._fitted, model.forest_.trees[index]
+    tree = truncate(whole, max_depth=max_depth)
+    places, depths, left = _places(tree), tree.node_depths(), tree.left_children()
+    n_leaves = len(tree.leaf_rows)
+    size = max(5, 1.3 * n_leaves), 1.2 * (depths[-1] + 1)
+    ax = ax or plt.subplots(figsize=size, layout="constrained")[1]
+
+    conditions = dict(
+        zip(np.flatnonzero(tree.is_split), _conditions(tree, fitted.schema), strict=True)
+    )
+    texts, colours = _predictions(tree.node_values(), fitted.target)
+    for node, n_rows in enumerate(tree.node_rows()):
+        lines = [f"{n_rows:,} rows", texts[node]]
+        if node in conditions:
+            lines.insert(0, conditions[node])
+            fork = [left[node], node, left[node] + 1]
+            ax.plot(places[fork], depths[fork], color="grey", linewidth=1)
+        box = {"boxstyle": "round", "facecolor": colours[node], "edgecolor": "grey"}
+        style: dict[str, Any] = {"ha": "center", "va": "center", "size": 8, "parse_math": False}
+        ax.text(places[node], depths[node], "\n".join(lines), bbox=box, **style)
+    ax.set(xlim=(-0.5, n_leaves - 0.5), ylim=(depths[-1] + 0.4, -0.4))
+    ax.set_title(f"Tree {index}, of {len(whole.leaf_rows):,} leaves. Yes goes left.", size=10)
+    ax.set_axis_off()
+    return ax
+
+
+def _places(tree: Tree) -> np.ndarray:
+    """Leaves one apart from left to right, and each split over the middle of its own."""
+    levels = tree.splits_by_depth()
+    width, start = np.ones(tree.n_nodes), np.zeros(tree.n_nodes)
+    for splits, left in reversed(levels):
+        width[splits] = width[left] + width[left + 1]
+    for splits, left in levels:
+        start[left], start[left + 1] = start[splits], start[splits] + width[left]
+    return start + (width - 1) / 2
+
+
+def _conditions(tree: Tree, schema: Any) -> list[str]:
+    names, orders, conditions = feature_names(schema), tree.level_orders(), []
+    for feature, threshold in zip(
+        tree.feature[tree.is_split].tolist(), tree.threshold, strict=True
+    ):
+        if threshold == np.inf:
+            test = "is not missing"
+        elif feature in schema.levels:
+            levels = schema.levels[feature]
+            goes_left = orders.get(feature, np.arange(len(levels))) <= threshold
+            test = _level_test(levels, goes_left)
+        elif schema.kinds.get(feature) == "datetime":
+            test = f"≤ {pd.Timestamp(int(threshold), unit='us').floor('s')}"
+        elif schema.kinds.get(feature) == "duration":
+            test = f"≤ {pd.Timedelta(int(threshold), unit='us')}"
+        else:
+            test = f"≤ {threshold:.5g}"
+        conditions.append(f"{names[feature]} {test}")
+    return conditions
+
+
+def _level_test(levels: Any, goes_left: np.ndarray) -> str:
+    """Names the side with fewer levels."""
+    word, side = ("in", goes_left) if goes_left.mean() <= 0.5 else ("not in", ~goes_left)
+    named = [level[:16] for level in levels.filter(side)[:MOST_LEVELS_NAMED].to_pylist()]
+    more = [f"+{side.sum() - len(named)}"] if side.sum() > len(named) else []
+    return f"{word}\n{{{', '.join(named + more)}}}"
+
+
+def _predictions(values: np.ndarray, target: Any) -> tuple[list[str], np.ndarray]:
+    """Each node's prediction in words, and a colour for that of the first output."""
+    if not target.classes:
+        texts = [", ".join(f"{value:.4g}" for value in row) for row in values]
+        scaled = plt.Normalize()(values[:, 0])
+        return texts, plt.get_cmap("Blues")(0.05 + 0.45 * scaled)
+    codes = target.likeliest(values)
+    shares = np.column_stack([values[:, at].max(axis=1) for at in target.class_columns])
+    texts = [
+        ", ".join(map("{} ({:.0%})".format, map(np.take, target.classes, node_codes), node_shares))
+        for node_codes, node_shares in zip(codes, shares, strict=True)
+    ]
+    colours = class_colours(target.n_classes[0])[codes[:, 0]]
+    return texts, 1 - (1 - colours) * 0.5 * shares[:, :1] ** 2

@@ -1,0 +1,126 @@
+from itertools import combinations
+from math import comb
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from scipy import sparse
+
+from daskforest import RandomForestClassifier, RandomForestRegressor, shap_base_value, shap_values
+
+
+def brute_force(tree, row):
+    """Shapley's formula over every subset, where an unknown feature follows the training rows."""
+    weights, values, left = tree.node_weights(), tree.node_values(), tree.left_children()
+
+    def worth(known, node=0):
+        feature, child = tree.feature[node], left[node]
+        if feature < 0:
+            return values[node]
+        if feature not in known:
+            return sum(weights[c] * worth(known, c) for c in (child, child + 1)) / weights[node]
+        x, split = row[feature], child // 2
+        if np.isnan(x):
+            return worth(known, child + (not tree.missing_left[split]))
+        if feature in tree.level_orders():
+            x = tree.level_orders()[feature][int(x)]
+        return worth(known, child + (x > tree.threshold[split]))
+
+    n = len(row)
+    return [
+        sum(
+            (worth({*others, feature}) - worth(others)) / (n * comb(n - 1, size))
+            for size in range(n)
+            for others in combinations(set(range(n)) - {feature}, size)
+        )
+        for feature in range(n)
+    ]
+
+
+def assert_matches_brute_force(model, X):
+    rows = model.fitted_.schema.encode(X)
+    expected = np.mean(
+        [[brute_force(tree, row) for row in rows] for tree in model.forest_.trees], 0
+    )
+    found = shap_values(model, X)
+    np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=1e-12)
+    return found
+
+
+def test_a_regressor_matches_brute_force(friedman):
+    X, y = friedman[0][:, :5], friedman[1]
+    model = RandomForestRegressor(2, max_depth=6, random_state=0).fit(X, y)
+    assert assert_matches_brute_force(model, X[:4]).shape == (4, 5)
+
+
+def test_classes_categories_and_gaps_match_brute_force(shops):
+    X, _, label = shops
+    model = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, label)
+    assert any(tree.level_orders() for tree in model.forest_.trees)
+    rows = X[:6].assign(size=[0.2, np.nan] * 3, town=["ash", "elm", "oak", "yew", "new", None])
+    found = assert_matches_brute_force(model, rows)
+    assert found.shape == (6, 3, 3)
+    np.testing.assert_allclose(
+        found.sum(axis=1) + shap_base_value(model), model.predict_proba(rows), atol=1e-12
+    )
+
+
+def test_weights_and_several_outputs_match_brute_force(friedman):
+    X, Y = friedman[0][:, :4], np.column_stack([friedman[1], friedman[0][:, 0] > 0.5])
+    model = RandomForestRegressor(2, max_depth=4, bootstrap=False, random_state=0)
+    assert assert_matches_brute_force(model.fit(X, Y, X[:, 1]), X[:3]).shape == (3, 4, 2)
+
+
+@pytest.mark.parametrize("depth", [60, 300])
+def test_values_add_up_on_a_path_of_many_features(depth):
+    X, y = np.eye(depth + 1), np.random.default_rng(0).normal(size=depth + 1)
+    model = RandomForestRegressor(1, bootstrap=False, min_samples_split=2, random_state=0).fit(X, y)
+    assert model.forest_.trees[0].node_depths().max() == depth
+    rows = np.vstack([X[::10], np.zeros(depth + 1), np.ones(depth + 1)])
+    total = shap_values(model, rows).sum(axis=1) + shap_base_value(model)
+    np.testing.assert_allclose(total, model.predict(rows), atol=1e-10)
+
+
+def test_a_chain_thousands_deep_is_explained():
+    X, y = np.arange(3000.0)[:, None], np.arange(3000) % 2
+    model = RandomForestClassifier(1, bootstrap=False).fit(X, y)
+    np.testing.assert_allclose(shap_values(model, X[-4:])[:, 0, 1], [-0.5, 0.5] * 2, atol=1e-10)
+
+
+def test_an_offset_in_y_changes_nothing(friedman):
+    X, y = friedman[0], friedman[1].round()
+    plain, shifted = (
+        shap_values(RandomForestRegressor(1, max_depth=4, random_state=0).fit(X, y + at), X[:9])
+        for at in (0, 1e9)
+    )
+    np.testing.assert_allclose(shifted, plain, atol=1e-6)
+
+
+def test_a_tree_without_splits_credits_nothing(friedman):
+    model = RandomForestRegressor(2).fit(friedman[0], np.full(1200, 3.0))
+    assert not shap_values(model, friedman[0][:3]).any()
+    assert shap_base_value(model) == 3
+
+
+def test_any_input_gives_the_same_bits(friedman, no_compute):
+    X, y = friedman
+    model = RandomForestRegressor(3, max_depth=6, random_state=0).fit(X, y)
+    expected = shap_values(model, X[:300])
+    with no_compute():
+        lazy = shap_values(model, da.from_array(X[:300], ((0, 1, 170, 129), 3)))
+    assert lazy.shape == expected.shape
+    np.testing.assert_array_equal(lazy.compute(), expected)
+    np.testing.assert_array_equal(shap_values(model, sparse.csr_array(X[:300])), expected)
+
+
+def test_a_dask_frame_is_explained_on_the_cluster(shops, client):
+    X, y, label = shops
+    frame = dd.from_pandas(X[:50], npartitions=3)
+    regressor = RandomForestRegressor(3, max_depth=5, random_state=0).fit(X, y)
+    found = shap_values(regressor, frame).compute()
+    assert list(found.columns) == list(X.columns)
+    np.testing.assert_array_equal(found, shap_values(regressor, X[:50]))
+    classifier = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, label)
+    found = shap_values(classifier, frame).compute()
+    np.testing.assert_array_equal(found, shap_values(classifier, X[:50]))

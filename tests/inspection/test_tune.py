@@ -1,0 +1,93 @@
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import KFold, cross_val_predict
+
+from daskforest import RandomForestClassifier, RandomForestRegressor, diagnose, tune
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"min_samples_leaf": 3}, {"max_leaf_nodes": 30}, {"ccp_alpha": 0.02}]
+)
+def test_every_setting_scores_as_a_forest_fitted_with_it(friedman, options):
+    estimator = RandomForestRegressor(6, random_state=0, **options)
+    grid = {"max_features": [2, 1.0], "min_samples_split": [4, 0.05], "max_depth": [3, None]}
+    found = tune(estimator, *friedman, **grid)
+    assert len(found.results_) == 8
+    for row in found.results_.to_dict("records"):
+        model = clone(estimator).set_params(**{name: row[name] for name in grid}).fit(*friedman)
+        alone = diagnose(model, *friedman)
+        assert (row["error"], row["rho"], row["sigma2"]) == pytest.approx(
+            (alone.oob_error, alone.rho, alone.sigma2)
+        )
+    assert found.best_error_ == found.results_["error"].min()
+    assert not hasattr(estimator, "fitted_")
+
+
+def test_the_best_estimator_is_the_one_that_fit_gives(friedman):
+    X, y = friedman[0], friedman[1] + 10 * np.random.default_rng(0).normal(size=1200)
+    estimator = RandomForestRegressor(20, random_state=0, oob_score=True, quantiles=True)
+    found = tune(estimator, X, y)
+    assert found.best_params_["min_samples_split"] > 6  # so its trees were truncated
+    best, refitted = found.best_estimator_, clone(found.best_estimator_).fit(X, y)
+    assert list(best.forest_.trees) == list(refitted.forest_.trees)
+    assert best.oob_score_ == refitted.oob_score_
+    np.testing.assert_array_equal(best.predict_quantiles(X), refitted.predict_quantiles(X))
+    assert diagnose(best, X, y).oob_error == found.best_error_
+
+
+def test_cross_validation_scores_as_separate_fits_do(friedman):
+    X, y = friedman
+    estimator = RandomForestRegressor(3, bootstrap=False, random_state=0)
+    found = tune(estimator, X, y, max_features=[3], min_samples_split=[2, 30], cv=KFold(3))
+    for size, error in zip([2, 30], found.results_["error"], strict=True):
+        model = clone(estimator).set_params(max_features=3, min_samples_split=size)
+        predicted = cross_val_predict(model, X, y, cv=KFold(3))
+        assert error == pytest.approx(np.mean((predicted - y) ** 2))
+    refitted = clone(found.best_estimator_).fit(X, y)
+    assert list(found.best_estimator_.forest_.trees) == list(refitted.forest_.trees)
+
+
+@pytest.mark.parametrize(("bootstrap", "cv"), [(True, None), (True, 3), (False, None)])
+def test_groups_keep_repeated_measurements_from_flattering_the_score(bootstrap, cv):
+    rng = np.random.default_rng(0)
+    X, y = rng.random((100, 3)).repeat(5, axis=0), rng.normal(size=100).repeat(5)
+    estimator = RandomForestRegressor(10, bootstrap=bootstrap, random_state=0)
+    grid = {"max_features": [2], "min_samples_split": [2], "cv": cv}
+    assert tune(estimator, X, y, **grid).best_error_ < 0.3
+    assert tune(estimator, X, y, groups=np.arange(500) // 5, **grid).best_error_ > 0.7
+
+
+@pytest.mark.parametrize("cv", [None, 2])
+def test_rows_without_weight_are_not_scored(cv):
+    rng = np.random.default_rng(0)
+    X, weights = rng.random((400, 1)), np.arange(400) % 2
+    y = np.where(weights, X[:, 0] > 0.5, rng.random(400) > 0.5)
+    estimator = RandomForestClassifier(10, class_weight="balanced", random_state=0)
+    assert tune(estimator, X, y, sample_weight=weights, cv=cv).best_error_ < 0.05
+
+
+@pytest.mark.parametrize("cv", [None, 2])
+def test_a_dask_frame_on_a_cluster_gives_the_same_search(shops, cv, request):
+    X, _, label = shops
+    estimator = RandomForestClassifier(6, random_state=0)
+    grid = {"max_features": [1, 2], "min_samples_split": [2, 20], "cv": cv}
+    local = tune(estimator, X, label, **grid)
+    request.getfixturevalue("client")
+    lazy = tune(estimator, dd.from_pandas(X, npartitions=3), da.from_array(label, 500), **grid)
+    assert lazy.results_.equals(local.results_)
+    assert (lazy.best_estimator_.predict(X) == local.best_estimator_.predict(X)).all()
+
+
+def test_auto_sizes_the_winner(friedman):
+    estimator = RandomForestRegressor("auto", random_state=0)
+    best = tune(estimator, *friedman, max_features=3, min_samples_split=[20, 40]).best_estimator_
+    assert list(best.forest_.trees) == list(clone(best).fit(*friedman).forest_.trees)
+
+
+@pytest.mark.parametrize("grid", [{"max_features": []}, {"min_samples_split": [1]}])
+def test_a_bad_grid_is_refused_before_any_row_is_read(grid, no_compute):
+    with no_compute(), pytest.raises(ValueError, match=next(iter(grid))):
+        tune(RandomForestRegressor(), da.ones((9, 2)), da.ones(9), **grid)
