@@ -15,14 +15,39 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without the runtime, array views carry no reference counts; nothing compiled may allocate.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INLINED = {**_OPTIONS, "forceinline": True}
 _compiling = threading.Lock()
+
+
+class _StepLibrary(JITCodeLibrary):
+    """Numba optimises and assembles each callee, and again inside every caller above it. A step
+    only ever runs inside a kernel, so leaving all that to the kernel compiles much sooner."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _StepCompiler(Compiler):
+    def compile_extra(self, function: FunctionType) -> Any:
+        self.state.flags.no_compile = True
+        self.state.library = _StepLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        result = super().compile_extra(function)
+        handle = object().__sizeof__  # Numba files each callee under a unique built-in function
+        self.state.targetctx.insert_user_function(handle, result.fndesc, [result.library])
+        return result._replace(entry_point=handle)
+
+
+_INLINED = {**_OPTIONS, "forceinline": True, "pipeline_class": _StepCompiler}
 
 
 def step(function: Function) -> Function:

@@ -104,6 +104,8 @@ class Sampler:
         n_draws, n_tickets = int(self.sampling.n_draws), int(self.sampling.n_tickets)
         start = int(first_ticket)
         stop = int(ends[-1]) if len(ends) else start + int(n_holders)
+        if stop > n_tickets:
+            raise ValueError("These are more rows, or more weight, than the trees drew from.")
         bag_key = U(subkey(key, BAG))
         if self.sampling.replace:
             stripes = np.empty(min(n_draws // _DRAWS_PER_STRIPE + 1, n_tickets), np.int64)

@@ -21,3 +21,8 @@ class TreeSettings:
     monotonic: tuple[int, ...] = ()  # one a feature; for two classes, of the second's share
     random_cuts: bool = False  # extra trees
     balance_classes: bool = False  # class_weight="balanced_subsample"
+
+    @property
+    def has_own_split_values(self) -> bool:
+        """Medians and clipped values are not the weighted mean of the children's."""
+        return self.criterion == "absolute_error" or any(self.monotonic)

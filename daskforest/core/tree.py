@@ -40,6 +40,7 @@ class Tree:
     value: np.ndarray
 
     # For each ordered feature in turn, `level_count` positions, indexed by level code.
+    # A negative position marks a level that this tree takes as missing.
     ordered_features: np.ndarray
     level_count: np.ndarray
     level_position: np.ndarray
@@ -116,3 +117,19 @@ class Tree:
         for splits, left in reversed(self.splits_by_depth()):
             sums[splits] += sums[left] + sums[left + 1]
         return sums
+
+
+def narrowed(array: np.ndarray) -> np.ndarray:
+    """A copy in the narrowest type that holds the same numbers."""
+    if len(array) < 256 or array.dtype == bool:  # too little to gain
+        return array.copy()
+    if array.dtype.kind != "f":
+        low, high = int(array.min()), int(array.max())
+        return array.astype(np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))
+    with np.errstate(invalid="ignore", over="ignore"):
+        for dtype in (np.uint8, np.float32):
+            if (array[:16].astype(dtype) == array[:16]).all():  # most fail at once
+                small = array.astype(dtype)
+                if (small == array).all():
+                    return small
+    return array.copy()

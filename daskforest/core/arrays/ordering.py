@@ -1,0 +1,73 @@
+"""Ranking and sorting 31-bit keys."""
+
+import numpy as np
+
+from daskforest.core.arrays.machine import LANES, count_smaller
+from daskforest.core.jit import compiled_as
+
+U, U32 = np.uint64, np.uint32
+_FEW = 128  # up to here, comparing all pairs beats radix passes
+_DIGIT_BITS = 8
+
+
+def _rank(keys: np.ndarray, n: int, base: int, out: np.ndarray) -> None:
+    for start in range(0, n, LANES):
+        count_smaller(keys, n, U(start), U32(base), out)
+
+
+@compiled_as(_rank)
+def rank(keys: np.ndarray, n: int, base: int, out: np.ndarray) -> None:
+    """`base` plus the number of smaller keys, by comparing all pairs."""
+    out[:n] = base + (keys[:n, None] > keys[:n]).sum(1)
+
+
+def sorting_space(n: int) -> np.ndarray:
+    return np.empty((4, max(n, 2**_DIGIT_BITS) + LANES), U32)
+
+
+def _sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> None:
+    low, high = keys[0], keys[0]
+    for i in range(U(n)):
+        low, high = min(low, keys[i]), max(high, keys[i])
+    places, ends, shift = space[2], space[3], 0
+    while (high - low) >> shift:
+        if n <= _FEW:
+            rank(keys, n, 0, places)
+            for i in range(U(n)):
+                ends[i] = i
+            shift = 32
+        else:
+            for digit in range(2**_DIGIT_BITS + 1):
+                ends[digit] = 0
+            for i in range(U(n)):
+                places[i] = (keys[i] - low) >> shift & 2**_DIGIT_BITS - 1
+                ends[places[i] + U(1)] += 1
+            for digit in range(2**_DIGIT_BITS):
+                ends[digit + 1] += ends[digit]
+            shift += _DIGIT_BITS
+        for i in range(U(n)):
+            place = ends[places[i]]
+            space[0, place], space[1, place], ends[places[i]] = keys[i], items[i], place + 1
+        for i in range(U(n)):
+            keys[i], items[i] = space[0, i], space[1, i]
+
+
+@compiled_as(_sort)
+def sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> None:
+    """Stably sort the first n keys, and their items with them."""
+    order = np.argsort(keys[:n], kind="stable")
+    keys[:n], items[:n] = keys[order], items[order]
+
+
+def _last_at_most(values: np.ndarray, low: int, high: int, limit: float) -> int:
+    size = high - low + 1
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (values[U(low + half)] <= limit), size - half
+    return low
+
+
+@compiled_as(_last_at_most)
+def last_at_most(values: np.ndarray, low: int, high: int, limit: float) -> int:
+    """The last place in ascending `values[low : high + 1]` that does not exceed `limit`."""
+    return low + int(np.searchsorted(values[low + 1 : high + 1], np.float64(limit), "right"))

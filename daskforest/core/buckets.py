@@ -1,0 +1,185 @@
+"""The exact best cut at the cost of a histogram.
+
+Each line's keys fall into a few cells, and the cuts between cells are scored. A cell of many keys
+is a bucket; its rows are sorted and scored one by one only if its bound reaches the best score.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core.arrays.elementwise import apply, choose, fill, find, peak
+from daskforest.core.arrays.machine import LANES
+from daskforest.core.arrays.moving import select, take
+from daskforest.core.arrays.ordering import rank, sort, sorting_space
+from daskforest.core.arrays.summing import add_gaps, cumulate
+from daskforest.core.criteria import FORBIDDEN
+from daskforest.core.cuts import constrain, mark_cells, offer
+from daskforest.core.jit import step
+from daskforest.core.lines import BATCH, Lines, add_lines, find_rows, last_key_in, three_way_cell
+from daskforest.core.scoring import bound_buckets, score_cuts, side_means
+from daskforest.core.targets import QUAD, SUM, WEIGHT, Placement, add_rows
+
+_FEW = 32  # rows that are ranked outright, by comparing all pairs
+U32 = np.uint32
+
+
+class Cells(NamedTuple):
+    most: int  # in one line
+    sums: np.ndarray
+    running: np.ndarray  # for all lines' cells, then for one line's single rows
+    scores: np.ndarray
+    bounds: np.ndarray
+    kept: np.ndarray  # the rows of promising buckets: their place, key and bucket
+    in_order: np.ndarray  # a line of cells 0, 1, 2, ...
+    sorting: np.ndarray
+
+
+def cell_capacity(n_columns: int, n_rows: int) -> int:
+    """Fewer cells where each has many columns."""
+    most = max(_FEW, min(512, 2**17 // n_columns, n_rows))
+    return 2 * BATCH * (most + 1) + 2 * LANES + 8
+
+
+def make_cells(n_columns: int, n_rows: int) -> Cells:
+    capacity = cell_capacity(n_columns, n_rows)
+    return Cells(
+        (capacity - 2 * LANES) // (2 * BATCH) - 1,
+        np.empty(capacity * n_columns, np.int64),
+        np.zeros((2, n_columns, capacity)),
+        np.zeros(capacity),
+        np.zeros(capacity),
+        np.empty((3, n_rows + 2 * LANES), U32),
+        np.arange(capacity, dtype=U32)[None],
+        sorting_space(n_rows),
+    )
+
+
+@step
+def _shifted_cell(keys: tuple, line: tuple) -> Any:
+    first_cell, low, shift = line
+    return U32(first_cell + (U32(keys[0] - low) >> (shift & U32(31))))
+
+
+@step
+def _unless_tied(cut: tuple, _: Any) -> Any:
+    score, key, next_key = cut
+    return choose(key == next_key, FORBIDDEN, score)
+
+
+@step
+def _lay_out(lines: Lines, n_lines: int, n: int, most: int, constraints: Any) -> tuple[int, bool]:
+    """Give each key a cell. Returns the number of cells, and whether every line is exact."""
+    n_buckets = min(most, max(16, int(3 * np.sqrt(n))))  # bounds are then rarely reached
+    n_cells, all_exact = 1, True  # cell 0 stays empty
+    for j in range(n_lines):
+        line = lines.records[j]
+        keys, span = lines.keys[line.slot], line.high - line.low
+        if line.three_way:
+            cuts = n_cells, line.lower_cut, line.upper_cut
+            apply(three_way_cell, (keys,), cuts, line.n_items, lines.cells[j])
+            size = 3
+        elif n <= _FEW and span >= n:
+            rank(keys, n, n_cells, lines.cells[j])
+            size, line.exact = n, True
+        else:
+            shift = 0
+            if span >= min(most, 2 * n_buckets):
+                while span >> shift >= n_buckets:
+                    shift += 1
+            scale = U32(n_cells), U32(line.low), U32(shift)
+            apply(_shifted_cell, (keys,), scale, n, lines.cells[j])
+            size, line.exact = (span >> shift) + 1, shift == 0
+        size += int(not line.exact)  # the last cell ends on zero, so it cannot be a bucket
+        line.first_cell, line.n_cells = n_cells, size
+        mark_cells(constraints, line.feature, n_cells, n_cells + size)
+        n_cells, all_exact = n_cells + size, all_exact and line.exact
+    return n_cells, all_exact
+
+
+@step
+def _score_cells(search: Any, cells: Cells, running: np.ndarray, n: int, bounding: bool) -> None:
+    target, frame, limits = search.target, search.frame, search.limits
+    for column in range(limits.rows_column, frame.width):
+        is_channel = frame.first <= column < frame.stop and (
+            frame.stride == 1 or column % QUAD == SUM
+        )
+        is_above = frame.stride == QUAD and column % QUAD == SUM + 1
+        if column <= WEIGHT or is_channel or (bounding and is_above):
+            cumulate(cells.sums, frame.width, column, n, running[column])
+    score_cuts(target, frame, limits, running, n, cells.scores)
+    sums, constants = (running[SUM], running[WEIGHT]), (frame, target.totals[SUM])
+    constrain(search.constraints, side_means, sums, constants, search.node, n, cells.scores)
+
+
+@step
+def _offer_cell(search: Any, line: Any, running: np.ndarray, cell: int, cut: tuple) -> None:
+    left = running[SUM, cell], running[WEIGHT, cell]
+    sides = side_means(left, (search.frame, search.target.totals[SUM]))
+    offer(search.best, line, cut[0], cut[1], sides)
+
+
+@step
+def search_buckets(search: Any, table: Any, lines: Lines, n_lines: int, cells: Cells) -> None:
+    """Offer the best cut among the loaded lines."""
+    target, frame, weights, running = search.target, search.frame, search.weights, cells.running[0]
+    n_cells, all_exact = _lay_out(lines, n_lines, len(weights), cells.most, search.constraints)
+    fill(cells.sums, 0, n_cells * frame.width, 0)
+    add_lines(table, target, frame, weights, lines, n_lines, cells.sums)
+    for j in range(n_lines):  # so that one running total starts afresh with each line
+        last = (lines.records[j].first_cell + lines.records[j].n_cells - 1) * frame.width
+        for column in range(np.uint64(frame.width)):
+            cells.sums[np.uint64(last) + column] -= target.totals[column]
+    _score_cells(search, cells, running, n_cells, not all_exact)
+
+    score = peak(cells.scores, 0, n_cells)
+    if score > search.best.score:
+        cell, winner = find(cells.scores, 0, score), 0
+        for j in range(1, n_lines):
+            winner += int(lines.records[j].first_cell <= cell)
+        key = last_key_in(table, lines, winner, cell)
+        _offer_cell(search, lines.records[winner], running, cell, (score, key))
+    if all_exact:
+        return
+    margin = bound_buckets(target, frame, search.limits, running, n_cells, cells.bounds)
+    for j in range(n_lines):
+        line, bar = lines.records[j], search.best.score - margin
+        if (
+            not line.exact
+            and peak(cells.bounds, line.first_cell, line.first_cell + line.n_cells) >= bar
+        ):
+            _search_rows(search, table, lines, j, bar, cells)
+
+
+@step
+def _search_rows(search: Any, table: Any, lines: Lines, j: int, bar: float, cells: Cells) -> None:
+    """Offer the best cut inside those buckets of line j whose bound reaches `bar`."""
+    line, frame, running = lines.records[j], search.frame, cells.running[1]
+    items, keys, buckets = cells.kept[0], cells.kept[1], cells.kept[2]
+    n = select(cells.bounds, lines.cells[j], line.n_items, bar, items)
+    if n < 2:
+        return
+    take(lines.keys[line.slot], items, n, keys)
+    sort(keys, items, n, cells.sorting)
+    take(lines.cells[j], items, n, buckets)
+    find_rows(table, lines, line, n, items)
+
+    # Each row gets a cell, which also takes up the buckets passed over since the row before.
+    slab, last_bucket = len(cells.scores) - 2 * LANES, line.first_cell - 1
+    for start in range(0, n - 1, slab):
+        size = min(slab, n - 1 - start)
+        fill(cells.sums, 0, size * frame.width, 0)
+        if start:
+            for column in range(frame.width):
+                cells.sums[column] = running[column, slab - 1]
+        placement = Placement(cells.in_order, 1, items[start:], size)
+        add_rows(search.target, frame, search.weights, placement, cells.sums)
+        add_gaps(cells.running[0], buckets[start:], size, last_bucket, frame.width, cells.sums)
+        last_bucket = int(buckets[start + size - 1])
+        mark_cells(search.constraints, line.feature, 0, size)
+        _score_cells(search, cells, running, size, False)
+        apply(_unless_tied, (cells.scores, keys[start:], keys[start + 1 :]), 0, size, cells.scores)
+        score = peak(cells.scores, 0, size)
+        if score >= search.best.score:
+            cell = find(cells.scores, 0, score)
+            _offer_cell(search, line, running, cell, (score, int(keys[start + cell])))

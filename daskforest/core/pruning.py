@@ -1,0 +1,69 @@
+"""Smaller or tamer versions of a stored tree."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskforest.core.tree import LEAF, Tree, narrowed
+
+
+def truncate(tree: Tree, min_samples_split: int = 2, max_depth: int | None = None) -> Tree:
+    """The tree that these limits would have grown from the same key."""
+    stops = tree.node_rows() < min_samples_split
+    if max_depth is not None:
+        stops |= tree.node_depths() >= max_depth
+    return _cut_back(tree, stops, keep_split_values=True)
+
+
+def prune_by_cost(tree: Tree, alpha: float, keep_split_values: bool) -> Tree:
+    """Minimal cost-complexity pruning: keep the subtrees that gain more than `alpha` a leaf."""
+    profit = np.zeros(tree.n_nodes)
+    profit[tree.is_split] = tree.gain / tree.node_weights()[0] - alpha
+    for splits, left in reversed(tree.splits_by_depth()):
+        profit[splits] = np.maximum(profit[splits] + profit[left] + profit[left + 1], 0)
+    return _cut_back(tree, profit <= 0, keep_split_values)
+
+
+def clip_values(tree: Tree, lower: np.ndarray, upper: np.ndarray) -> Tree:
+    """Hold each node's one value, or its second class's share, within its bounds."""
+    last = np.clip(tree.node_values()[:, -1], lower, upper)
+    values = last if tree.width == 1 else np.c_[1 - last, last].ravel()
+    columns = np.tile(np.arange(tree.width), tree.n_nodes)
+    counts = np.full(tree.n_nodes, tree.width)
+    return replace(tree, value_count=counts, value_column=columns, value=values)
+
+
+def _cut_back(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:
+    """Make leaves of the nodes in `stops`."""
+    was_split, counts = tree.is_split, tree.value_count.astype(np.intp)
+    if not (stops & was_split).any() and keep_split_values:
+        return tree
+    heir = np.arange(tree.n_nodes)  # the node itself, or the new leaf that takes it in
+    for splits, left in tree.splits_by_depth():
+        gone = stops[splits] | (heir[splits] != splits)
+        heir[left[gone]] = heir[left[gone] + 1] = heir[splits[gone]]
+    kept = heir == np.arange(tree.n_nodes)
+    splits = kept & was_split & ~stops
+    leaves, weights = kept & ~splits, tree.node_weights()
+
+    # A new leaf with no value of its own gets the weighted mean of the leaves below it.
+    owner = np.repeat(np.arange(tree.n_nodes), counts)
+    own = kept[owner] & (keep_split_values | leaves[owner])
+    used = own | (counts[heir[owner]] == 0)
+    owner, column = owner[used], tree.value_column[used]
+    amounts = tree.value[used] * (weights[owner] / weights[heir[owner]])
+    cells, cell_of = np.unique(heir[owner] * tree.width + column, return_inverse=True)
+
+    arrays = {
+        "feature": np.where(splits, tree.feature, np.int32(LEAF))[kept],
+        "value_count": np.bincount(cells // tree.width, minlength=tree.n_nodes)[kept],
+        "threshold": tree.threshold[splits[was_split]],
+        "missing_left": tree.missing_left[splits[was_split]],
+        "gain": tree.gain[splits[was_split]],
+        "leaf_rows": tree.node_rows()[leaves],
+        "leaf_weight": weights[leaves],
+        "leaf_impurity": tree.node_impurities()[leaves],
+        "value_column": cells % tree.width,
+        "value": np.bincount(cell_of, amounts),
+    }
+    return replace(tree, **{name: narrowed(array) for name, array in arrays.items()})

@@ -1,0 +1,216 @@
+"""Features as ranks. Trees compare integers, so scale, tiny gaps and infinities are all alike."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core.jit import kernel, read_only, step
+from daskforest.core.records import FEATURE
+
+_BATCH_VALUES = 2**17  # ranked at a time, to stay in cache
+U = np.uint64
+
+
+class DenseRanks(NamedTuple):
+    """Each row's ranks packed side by side, 1 to 4 bytes each: a small node stays in cache."""
+
+    octets: np.ndarray
+    stride: int
+    features: np.ndarray
+    # Each feature's values by rank. One is empty, so that one kernel serves both precisions.
+    narrow_values: np.ndarray
+    wide_values: np.ndarray
+    level_keys: np.ndarray  # one tree's position for each rank of its ordered features
+
+
+class SparseRanks(NamedTuple):
+    """Compressed columns whose ranks share one scale."""
+
+    starts: np.ndarray
+    rows: np.ndarray
+    keys: np.ndarray
+    zero_key: int
+    features: np.ndarray
+    narrow_values: np.ndarray
+    wide_values: np.ndarray
+
+
+RankedTable = DenseRanks | SparseRanks
+
+
+class RankedColumns(NamedTuple):
+    """Some dense columns, to be joined with the rest."""
+
+    packed: list[np.ndarray]  # rows x bytes, side by side
+    features: np.ndarray
+    values: np.ndarray
+
+
+@step
+def value_of(table: RankedTable, feature: int, key: int) -> float:
+    if table.features[feature].level_start >= 0:
+        return float(key)
+    at = U(table.features[feature].value_start + key)
+    return float(table.narrow_values[at]) if len(table.narrow_values) else table.wide_values[at]
+
+
+def values_by_rank(table: RankedTable, feature: int) -> np.ndarray:
+    values = table.narrow_values if len(table.narrow_values) else table.wide_values
+    record = table.features[feature]
+    return values[record.value_start : record.value_start + record.missing_key]
+
+
+def frozen(table: RankedTable) -> RankedTable:
+    return table._make(read_only(part) if isinstance(part, np.ndarray) else part for part in table)
+
+
+def rank_table(X: Any) -> RankedTable:
+    return join_ranks([rank_columns(X)]) if isinstance(X, np.ndarray) else _rank_sparse(X)
+
+
+def join_ranks(pieces: Sequence[RankedColumns]) -> DenseRanks:
+    parts = [part for piece in pieces for part in piece.packed]
+    n_rows, stride = len(parts[0]), sum(part.shape[1] for part in parts)
+    octets = np.zeros(n_rows * stride + 3, np.uint8)  # the last rank is read as four bytes
+    np.concatenate(parts, axis=1, out=octets[:-3].reshape(n_rows, stride))
+    features = np.empty(sum(len(piece.features) for piece in pieces), FEATURE)
+    first = offset = value_start = 0
+    for piece in pieces:
+        ours = features[first : first + len(piece.features)]
+        ours[:] = piece.features
+        ours["offset"] += offset
+        ours["value_start"] += value_start
+        first, value_start = first + len(ours), value_start + len(piece.values)
+        offset += sum(part.shape[1] for part in piece.packed)
+    values = _by_precision(np.concatenate([piece.values for piece in pieces]))
+    return DenseRanks(octets, stride, features, *values, np.empty(0, np.uint32))
+
+
+def rank_columns(X: np.ndarray) -> RankedColumns:
+    n_rows, n_columns = X.shape
+    features = np.zeros(n_columns, FEATURE)
+    features["level_start"] = -1
+    small, lows, spans, small_keys = _small_integers(X)
+    others = np.setdiff1d(np.arange(n_columns), small, assume_unique=True)
+    width = max(1, (n_rows.bit_length() + 7) // 8)
+    packed = np.zeros((n_rows, width * len(others)), np.uint8)
+    dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+    values = [(lows[:, None] + np.arange(256))[np.arange(256) <= spans[:, None]].astype(dtype)]
+    counts = [spans + 1]
+    batch = max(1, _BATCH_VALUES // n_rows)
+    for first in range(0, len(others), batch):
+        columns = np.ascontiguousarray(X.T[others[first : first + batch]], np.float64)
+        distinct, count = _rank_by_sorting(columns, packed, first * width, width)
+        values.append(distinct.astype(dtype))
+        counts.append(count)
+
+    order, n_distinct = np.r_[small, others], np.concatenate(counts)
+    features["offset"][order] = np.r_[: len(small), len(small) + width * np.arange(len(others))]
+    features["mask"][small], features["mask"][others] = 255, 256**width - 1
+    features["missing_key"][order] = n_distinct
+    features["value_start"][order] = np.cumsum(n_distinct) - n_distinct
+    return RankedColumns([small_keys, packed], features, np.concatenate(values))
+
+
+def _small_integers(X: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Columns of whole numbers less than 256 apart need no sorting: (columns, lows, spans, keys)."""
+    head = X[:64].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        likely = (head == np.floor(head)).all(0) & (np.ptp(head, axis=0) < 256)
+        columns = np.flatnonzero(likely & (np.abs(head[0]) < 2**23))
+        if not len(columns):
+            return columns, np.empty(0), columns, np.empty((len(X), 0), np.uint8)
+        block = X if len(columns) == X.shape[1] else X[:, columns]
+        block = block if block.dtype.kind == "f" else block.astype(np.float32)
+        lows = np.floor(block.min(0))
+        keys, exact = np.empty(block.shape, np.uint8), np.abs(lows) < 2**23
+        batch = max(1, _BATCH_VALUES // len(columns))
+        for start in range(0, len(block), batch):
+            rows = slice(start, start + batch)
+            keys[rows] = block[rows] - lows
+            exact &= (keys[rows] + lows == block[rows]).all(0)
+    keys = keys if exact.all() else keys[:, exact]
+    return columns[exact], lows[exact].astype(np.float64), keys.max(0).astype(np.int64), keys
+
+
+def _rank_by_sorting(
+    columns: np.ndarray, packed: np.ndarray, offset: int, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Write the columns' ranks into `packed`; returns their distinct values, and how many each."""
+    # Sorting values that carry their row in their lowest bits is far quicker than an argsort.
+    n_rows = columns.shape[1]
+    row_mask = 2 ** n_rows.bit_length() - 1
+    order = np.empty(columns.shape, np.int64)
+    _tag_with_rows(columns, row_mask, order)
+    order.sort()
+    distinct, counts = np.empty(columns.size), np.empty(len(columns), np.int64)
+    done = filled = 0
+    while True:
+        done, filled = _write_ranks(
+            columns, order, row_mask, (packed, offset, width), distinct, counts, done, filled
+        )
+        if done == len(columns):
+            return distinct[:filled], counts
+        rows = order[done] & row_mask  # values that differ only in the lost bits are out of order
+        order[done] = rows[np.argsort(columns[done, rows], kind="stable")]
+
+
+@kernel
+def _tag_with_rows(columns: np.ndarray, row_mask: int, out: np.ndarray) -> None:
+    for j in range(U(len(columns))):
+        for row in range(U(columns.shape[1])):
+            value = columns[j, row]
+            bits = np.float64(abs(value)).view(np.int64)
+            ordered = 2**63 - 1 if value != value else -bits if value < 0 else bits
+            out[j, row] = ordered & ~row_mask | np.int64(row)
+
+
+@kernel
+def _write_ranks(
+    columns: np.ndarray,
+    order: np.ndarray,
+    row_mask: int,
+    field: tuple[np.ndarray, int, int],
+    distinct: np.ndarray,
+    counts: np.ndarray,
+    first: int,
+    filled: int,
+) -> tuple[int, int]:
+    """Stops at a column that is not quite sorted; returns it, and the values written before it."""
+    packed, offset, width = field
+    for j in range(first, len(columns)):
+        count, last = 0, np.nan
+        for i in range(U(columns.shape[1])):
+            row = U(order[j, i] & row_mask)
+            value, rank = columns[j, row], count
+            if value < last:
+                return j, filled
+            if value == value:
+                count += int(value != last)
+                rank, last, distinct[U(filled + count - 1)] = count - 1, value, value + 0.0
+            for octet in range(width):
+                packed[row, U(offset + j * width + octet)] = rank >> 8 * octet & 255
+        counts[j], filled = count, filled + count
+    return len(columns), filled
+
+
+def _rank_sparse(X: Any) -> SparseRanks:
+    X = X.tocsc(copy=True)
+    X.sum_duplicates()
+    X.eliminate_zeros()
+    if np.isnan(X.data).any():
+        raise ValueError("Sparse X contains NaN. Missing values need dense input.")
+    values, keys = np.unique(np.append(X.data, 0.0), return_inverse=True)
+    features = np.zeros(X.shape[1], FEATURE)
+    features["missing_key"], features["level_start"] = len(values), -1
+    starts, rows = X.indptr.astype(np.int64), X.indices.astype(np.uint32)
+    return SparseRanks(
+        starts, rows, keys[:-1].astype(np.uint32), int(keys[-1]), features, *_by_precision(values)
+    )
+
+
+def _by_precision(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if values.dtype == np.float32:
+        return values, np.empty(0)
+    return np.empty(0, np.float32), values.astype(np.float64, copy=False)

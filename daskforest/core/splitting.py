@@ -1,0 +1,119 @@
+"""Splitting one node: draw features, find their best cut, and part the rows by it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core.arrays.moving import partition
+from daskforest.core.buckets import Cells, search_buckets
+from daskforest.core.criteria import SideLimits
+from daskforest.core.cuts import narrow_line, sign_of, threshold_of
+from daskforest.core.jit import step, varies
+from daskforest.core.lines import (
+    BATCH,
+    Lines,
+    enter_node,
+    load_lines,
+    put_missing_first,
+    read_feature,
+)
+from daskforest.core.medians import Deviations, search_medians
+from daskforest.core.ranks import RankedTable, value_of
+from daskforest.core.rules import (
+    Rules,
+    draw_feature,
+    is_worth_it,
+    settle_bounds,
+    settle_missing,
+    side_limits,
+)
+from daskforest.core.targets import Frame
+
+
+class Splitter(NamedTuple):
+    """The choices and the working space that serve every node of a tree."""
+
+    cuts: Any
+    constraints: Any
+    lines: Lines
+    space: Cells | Deviations
+    deck: np.ndarray  # the features, in order between nodes
+    drawn: np.ndarray
+    best: np.ndarray
+    spare: np.ndarray
+
+
+class Search(NamedTuple):
+    """One node's search for its cut."""
+
+    target: Any
+    constraints: Any
+    frame: Frame
+    limits: SideLimits
+    node: Any
+    best: Any
+    rows: np.ndarray
+    weights: np.ndarray
+
+
+@varies
+def _search(space: Cells, search: Search, table: RankedTable, lines: Lines, n_lines: int) -> None:
+    search_buckets(search, table, lines, n_lines, space)
+
+
+@_search.register
+def _search_by_medians(
+    space: Deviations, search: Search, table: RankedTable, lines: Lines, n_lines: int
+) -> None:
+    search_medians(search, table, lines, n_lines, space)
+
+
+@step
+def split_node(
+    splitter: Splitter,
+    table: RankedTable,
+    target: Any,
+    rules: Rules,
+    node: Any,
+    frame: Frame,
+    rows: np.ndarray,
+    weights: np.ndarray,
+) -> bool:
+    """If the node has a cut worth making, note it and move the left rows to the front."""
+    lines, deck, drawn, best = splitter.lines, splitter.deck, splitter.drawn, splitter.best[0]
+    limits = side_limits(rules, node, frame)
+    search = Search(target, splitter.constraints, frame, limits, node, best, rows, weights)
+    best.score, n_drawn, any_varied = -1.0, 0, False
+    enter_node(table, rows, lines)
+    while n_drawn < len(deck) and (n_drawn < rules.max_features or not any_varied):
+        stop = n_drawn + max(1, min(BATCH, rules.max_features - n_drawn))
+        for draw in range(n_drawn, stop):
+            drawn[draw] = draw_feature(node.key, draw, deck)
+        n_lines = load_lines(table, drawn[n_drawn:stop], n_drawn, rows, lines)
+        if n_lines:
+            for j in range(n_lines):
+                narrow_line(splitter.cuts, table, node, lines.records[j])
+            _search(splitter.space, search, table, lines, n_lines)
+            any_varied = True
+        n_drawn = stop
+    for draw in range(n_drawn):  # only a drawn feature's own place was written to
+        deck[drawn[draw]] = drawn[draw]
+    if not is_worth_it(rules, best.score, frame):
+        return False
+
+    feature, missing_key = best.feature, table.features[best.feature].missing_key
+    drawn[0], keys, shift, cut = feature, lines.keys[0], best.missing_left, best.key
+    has_missing = read_feature(table, drawn[:1], rows, lines)
+    if shift and cut == lines.extents[0, 0]:  # gaps against all else are kept on the right
+        shift, cut = 0, missing_key - 1
+        best.left_value, best.right_value = best.right_value, best.left_value
+    if shift:
+        put_missing_first(keys, len(rows), missing_key)
+    node.n_left, below, above = partition(keys, cut, rows, weights, splitter.spare)
+    node.feature, node.gain, node.threshold = feature, best.score * frame.gain_unit, np.inf
+    if above - shift != missing_key:
+        low, high = value_of(table, feature, below - shift), value_of(table, feature, above - shift)
+        node.threshold = threshold_of(splitter.cuts, best, low, high)
+    settle_missing(node, has_missing, shift == 1)
+    settle_bounds(node, sign_of(splitter.constraints, feature), best.left_value, best.right_value)
+    return True

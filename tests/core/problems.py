@@ -1,0 +1,78 @@
+"""Small, awkward, seeded problems for the grower."""
+
+import numpy as np
+import scipy.sparse
+
+from daskforest.core.growing import grow_trees
+from daskforest.core.ranks import rank_table
+from daskforest.core.sampling import Population, Sampler, Sampling, count_tickets, weight_unit
+from daskforest.core.settings import TreeSettings
+
+CRITERIA = ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
+
+
+def awkward_features(rng, n, gaps=True):
+    X = np.c_[
+        rng.normal(size=n),
+        rng.standard_cauchy(n),
+        rng.integers(0, 2, n),
+        rng.integers(0, 7, n),
+        rng.integers(0, 200, n) * (rng.random(n) < 0.5),
+        1.7e9 + rng.integers(0, n, n) * 1e-3,
+        np.ones(n),
+        rng.choice([-np.inf, 0.0, 1.5, np.inf], n),
+        rng.normal(size=n).round(1),
+    ]
+    if gaps:
+        X[:, [0, 3]] = np.where(rng.random((n, 2)) < 0.2, np.nan, X[:, [0, 3]])
+    return X
+
+
+def problem(criterion, seed, n, gaps=True):
+    """(X, y, weights or None, n_classes), varying in kind with the seed."""
+    rng = np.random.default_rng(seed)
+    X, n_outputs = awkward_features(rng, n, gaps), 1 + (seed % 4 == 3)
+    signal = np.nan_to_num(X[:, :1]) + X[:, 2:3] + rng.normal(size=(n, n_outputs))
+    weights = rng.choice([0, 0.25, 1, 7.5], n) if seed % 3 == 2 else None
+    if criterion in ("gini", "entropy"):
+        size = [2, 3, 11, 2][seed % 4]
+        return X, (signal * size / 3).astype(np.int32) % size, weights, (size,) * n_outputs
+    if criterion == "poisson":
+        return X, rng.poisson(np.exp(signal / 2)).astype(float), weights, ()
+    return X, signal**3 if seed % 2 else signal.round(), weights, ()
+
+
+def sampler_for(n, weights=None, bootstrap=True):
+    population = Population(n, weights)
+    unit = 1.0 if weights is None else weight_unit(weights.max(), n)
+    return Sampler(
+        Sampling(n * bootstrap, True, count_tickets(population, True, unit), unit), population
+    )
+
+
+def grow(X, y, settings, sampler=None, key=0):
+    sampler = sampler or sampler_for(len(y), bootstrap=False)
+    return grow_trees(rank_table(X), y.reshape(len(y), -1), sampler, settings, [key])[0]
+
+
+def trees_under_each_option():
+    """A tree for every path through the grower."""
+    cases = [(criterion, {}) for criterion in CRITERIA] + [
+        ("gini", {"min_samples_leaf": 3, "balance_classes": True, "ccp_alpha": 0.003}),
+        ("gini", {"n_levels": (0, 0, 2, 7, 200, 0, 0, 0, 0)}),
+        ("gini", {"random_cuts": True}),
+        ("gini", {"sparse": True}),
+        ("squared_error", {"max_leaf_nodes": 9, "min_weight_fraction_leaf": 0.02}),
+        ("squared_error", {"monotonic": (1, 0, -1, 0, 0, 0, 0, 0, 0)}),
+    ]
+    trees = []
+    for criterion, options in cases:
+        sparse = options.pop("sparse", False)
+        for seed in range(2 if "monotonic" in options else 4):
+            X, y, weights, n_classes = problem(criterion, seed, 200, gaps=not sparse)
+            if "n_levels" in options:
+                y[X[:, 3] % 3 == 0] = 0
+            X = scipy.sparse.csr_array(X) if sparse else X
+            settings = TreeSettings(criterion, 3, n_classes, **options)
+            trees.append(grow(X, y, settings, sampler_for(200, weights, seed % 2), seed))
+    return trees

@@ -1,0 +1,132 @@
+import os
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from daskforest.core.pruning import truncate
+from daskforest.core.settings import TreeSettings
+from tests import reference
+from tests.core.problems import CRITERIA, grow, problem, sampler_for, trees_under_each_option
+
+
+def nodes_of(tree, X, y, bag):
+    """For each node: its rows' features, targets and weights."""
+    X, y, w = reference.as_seen_by(tree, X[bag.rows]), y[bag.rows], bag.weights * bag.unit
+    plain = replace(tree, ordered_features=np.empty(0, int))
+    return [(X[rows], y[rows], w[rows]) for rows in reference.rows_by_node(plain, X)]
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("seed", range(6))
+def test_every_split_is_as_good_as_brute_force(criterion, seed):
+    X, y, weights, n_classes = problem(criterion, seed, 130)
+    min_rows, sampler = [1, 4][seed % 2], sampler_for(130, weights, bootstrap=seed < 3)
+    settings = TreeSettings(criterion, X.shape[1], n_classes, min_samples_leaf=min_rows)
+    tree = grow(X, y, settings, sampler, seed)
+    nodes = nodes_of(tree, X, y, sampler.bag(seed))
+    costs = np.array([reference.cost(criterion, *node[1:]) for node in nodes])
+    close = {"abs": 1e-9 * costs[0], "rel": 0}
+
+    for index, (node, left) in enumerate(zip(nodes, tree.left_children(), strict=True)):
+        best = reference.best_gain(criterion, *node, min_rows)
+        if left > 0:
+            assert costs[index] - costs[left] - costs[left + 1] == pytest.approx(best, **close)
+        else:
+            assert best is None or np.ptp(node[1], axis=0).max() == 0
+    assert tree.node_rows().tolist() == [len(node[1]) for node in nodes]
+    assert tree.node_impurities() * tree.node_weights() == pytest.approx(costs, **close)
+    values = [reference.value(criterion, *node[1:], n_classes) for node in nodes]
+    np.testing.assert_allclose(tree.node_values(), values, atol=1e-9)
+
+
+@pytest.mark.parametrize("criterion", CRITERIA[:4])
+@pytest.mark.parametrize("seed", range(8))
+def test_bounds_never_hide_the_best_cut_of_a_large_node(criterion, seed):
+    X, y, weights, n_classes = problem(criterion, seed, 900)
+    X = X[:, [1, 5]]  # noise, where many buckets come close
+    sampler = sampler_for(900, weights, bootstrap=False)
+    tree = grow(X, y, TreeSettings(criterion, 2, n_classes, max_depth=1), sampler)
+    best = reference.best_gain(criterion, *nodes_of(tree, X, y, sampler.bag(0))[0])
+    assert tree.gain[0] == pytest.approx(best, rel=1e-8)
+
+
+def test_plain_numpy_grows_the_same_trees():
+    script = (
+        "import pickle, sys; from tests.core.problems import trees_under_each_option;"
+        "pickle.dump(trees_under_each_option(), sys.stdout.buffer)"
+    )
+    plain = subprocess.run(
+        [sys.executable, "-c", script],
+        env={**os.environ, "NUMBA_DISABLE_JIT": "1"},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    trees = trees_under_each_option()
+    assert pickle.loads(plain.stdout) == trees
+    assert any(len(tree.ordered_features) for tree in trees)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sparse_input_grows_the_dense_tree(seed):
+    X, y, weights, n_classes = problem("gini", seed, 600, gaps=False)
+    X[np.random.default_rng(seed).random(X.shape) < 0.6] = 0
+    X[:, [2, 3, 6]] *= 0.1  # small whole numbers would otherwise be ranked another way
+    settings, sampler = TreeSettings("gini", 3, n_classes), sampler_for(600, weights)
+    assert grow(scipy.sparse.csr_array(X), y, settings, sampler) == grow(X, y, settings, sampler)
+
+
+def test_ties_go_to_the_lowest_cut_even_when_every_bucket_is_searched():
+    x = np.arange(30_000.0)[:, None]
+    tree = grow(x, np.arange(30_000) % 2, TreeSettings("gini", 1, (2,), max_depth=2))
+    assert tree.threshold.tolist() == [0.5, 1.5]
+
+
+def test_a_cut_late_in_a_long_run_of_searched_rows_is_found():
+    y = np.arange(30_000) % 2
+    y[-3:] = 1
+    tree = grow(np.arange(30_000.0)[:, None], y, TreeSettings("gini", 1, (2,), max_depth=1))
+    assert tree.threshold.tolist() == [29_996.5]
+
+
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("limit", [{"min_samples_split": 20}, {"max_depth": 4}])
+def test_a_truncated_tree_is_the_tree_grown_with_that_limit(criterion, limit):
+    X, y, _, n_classes = problem(criterion, 1, 400)
+    settings = TreeSettings(criterion, 3, n_classes)
+    cut, grown = truncate(grow(X, y, settings), **limit), grow(X, y, replace(settings, **limit))
+    for name, array in grown.arrays().items():
+        np.testing.assert_allclose(cut.arrays()[name], array, atol=1e-9, err_msg=name)
+
+
+def test_best_first_opens_the_leaves_that_gain_most():
+    X, y, _, _ = problem("squared_error", 1, 300)
+    settings = TreeSettings("squared_error", 3)
+    full = grow(X, y, settings)
+    gains = dict(zip(np.flatnonzero(full.is_split), full.gain, strict=True))
+    frontier, taken = {0}, []
+    for _ in range(11):
+        node = max(frontier, key=lambda node: gains.get(node, -1))
+        left = full.left_children()[node]
+        frontier, taken = frontier - {node} | {left, left + 1}, [*taken, gains[node]]
+    assert sorted(grow(X, y, replace(settings, max_leaf_nodes=12)).gain) == sorted(taken)
+
+
+def test_extra_trees_cut_between_their_rows_and_fit_them():
+    X, y, _, n_classes = problem("gini", 1, 400)
+    tree = grow(X, y, TreeSettings("gini", 2, n_classes, random_cuts=True))
+    assert [len(rows) for rows in reference.rows_by_node(tree, X)] == tree.node_rows().tolist()
+    assert (tree.node_values()[reference.leaves(tree, X)].argmax(1) == y[:, 0]).all()
+
+
+def test_levels_are_ordered_only_where_they_matter():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(0, 20, 2000), rng.integers(0, 200, 2000), np.arange(2000)].astype(float)
+    y = X[:, 0] % 2 + 0.1 * rng.normal(size=2000)
+    tree = grow(X, y, TreeSettings("squared_error", 3, n_levels=(20, 200, 2000), max_depth=1))
+    assert tree.ordered_features.tolist() == [0]
+    assert len(set(zip(reference.leaves(tree, X), X[:, 0] % 2, strict=True))) == 2
