@@ -66,11 +66,17 @@ class Dataset:
         ]
         return blocks if self.runner.client is None else self.runner.persist(blocks)
 
+    @property
+    def kept_blocks(self) -> list[Delayed]:
+        """`blocks`, for tasks that read only X and y."""
+        return self.blocks if self._amends is None else self._amends[0].kept_blocks
+
     @cached_property
     def survey(self) -> Survey:
         surveys = self._inspect("survey", Rows.survey)
         return Survey(
             sum(survey.table_bytes for survey in surveys),
+            surveys[0].n_outputs,
             any(survey.sparse for survey in surveys),
             any(survey.weighted for survey in surveys),
             max(survey.max_weight for survey in surveys),

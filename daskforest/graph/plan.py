@@ -10,10 +10,12 @@ from daskforest.graph.workers import Capacity, local_memory
 TASK_MEMORY_KEY = "daskforest.task-memory"
 SURELY_FITS = 1 << 28  # below this, asking the system about memory costs more than it is worth
 
-# Shares of a worker's memory limit. Dask starts to spill at 0.6 and pauses the worker at 0.8.
-TABLE_SHARE = 0.15  # encoding holds the rows, their ranks in pieces, and the joined ranks at once
-TASK_SHARE = 0.04  # the same for a gathered node, on a worker already full of blocks
-MOST_TASK_BYTES = 1 << 27  # larger nodes are ranked no faster, and leave threads idle
+# Dask starts to spill at 0.6 of a worker's memory limit, and pauses the worker at 0.8.
+USABLE_SHARE = 0.6
+TABLE_COPIES = 4  # encoding holds the rows, their ranks in pieces and the joined ranks at once
+GROWER_ROW_BYTES = 200  # a thread's working space
+TASK_SHARE = 0.25  # of the usable memory, for gathered nodes; the rest is full of blocks
+MOST_TASK_BYTES = 1 << 29  # larger nodes are ranked no faster, and leave threads idle
 
 
 @dataclass(frozen=True)
@@ -40,31 +42,34 @@ def configured_task_memory() -> int | None:
     return n_bytes
 
 
-def task_memory(capacity: Capacity) -> int:
-    """The bytes of rows that one task of the sharded plan may gather."""
+def task_rows(capacity: Capacity, row_bytes: float) -> int:
+    """The most rows that one task of the sharded plan may gather."""
     if configured := configured_task_memory():
-        return configured
-    if capacity.worker_memory is None:
-        return MOST_TASK_BYTES
-    share = TASK_SHARE * capacity.worker_memory / capacity.worker_threads
-    return min(int(share), MOST_TASK_BYTES)
+        return max(int(configured / row_bytes), 1)
+    assert capacity.worker_memory is not None
+    room = TASK_SHARE * USABLE_SHARE * capacity.worker_memory / capacity.worker_threads
+    return max(int(min(room, MOST_TASK_BYTES) / _working_bytes(1, row_bytes, 1)), 1)
 
 
-def choose_plan(table_bytes: int, capacity: Capacity, on_cluster: bool) -> Plan:
+def choose_plan(n_rows: int, table_bytes: int, capacity: Capacity, on_cluster: bool) -> Plan:
+    table = f"the encoded table is {format_bytes(table_bytes)}"
     if limit := configured_task_memory():
-        source = f"that {TASK_MEMORY_KEY} allows a task"
+        needed: float = table_bytes
+        need, room = table, f"{TASK_MEMORY_KEY} allows a task"
     elif capacity.worker_memory is not None:
-        limit = int(TABLE_SHARE * capacity.worker_memory)
-        source = f"that a task may hold on a worker of {format_bytes(capacity.worker_memory)}"
+        needed = _working_bytes(n_rows, table_bytes, capacity.worker_threads)
+        limit = int(USABLE_SHARE * capacity.worker_memory)
+        need = f"{table} and a copy takes {format_bytes(int(needed))} to work on"
+        room = f"is usable on a worker of {format_bytes(capacity.worker_memory)}"
     else:
         why = "the workers have no memory limit" if on_cluster else "threads share one copy"
-        return Plan("replicated", f"the encoded table is {format_bytes(table_bytes)}, and {why}")
-    kind, verb = ("replicated", "within") if table_bytes <= limit else ("sharded", "over")
-    return Plan(
-        kind,
-        f"the encoded table is {format_bytes(table_bytes)}, "
-        f"{verb} the {format_bytes(limit)} {source}",
-    )
+        return Plan("replicated", f"{table}, and {why}")
+    kind, verb = ("replicated", "within") if needed <= limit else ("sharded", "over")
+    return Plan(kind, f"{need}, {verb} the {format_bytes(limit)} that {room}")
+
+
+def _working_bytes(n_rows: int, table_bytes: float, n_threads: int) -> float:
+    return TABLE_COPIES * table_bytes + GROWER_ROW_BYTES * n_rows * n_threads
 
 
 def check_fits_locally(table_bytes: int) -> None:

@@ -15,6 +15,7 @@ class Survey:
     """What the client needs to know about a block."""
 
     table_bytes: int
+    n_outputs: int
     sparse: bool
     weighted: bool
     max_weight: float
@@ -47,6 +48,7 @@ class Rows:
     def survey(self) -> Survey:
         return Survey(
             self.__sizeof__(),
+            self.y.shape[1],
             is_sparse(self.X),
             self.weights is not None,
             1.0 if self.weights is None else float(self.weights.max()),

@@ -24,7 +24,9 @@ class Trainer:
 
     def __init__(self, data: Dataset, sampling: Sampling, settings: TreeSettings) -> None:
         self._runner = runner = data.runner
-        self.plan = choose_plan(data.survey.table_bytes, runner.capacity, runner.client is not None)
+        self.plan = choose_plan(
+            data.n_rows, data.survey.table_bytes, runner.capacity, runner.client is not None
+        )
         logger.info("%s", self.plan)
         if runner.verbose:
             print(f"Plan: {self.plan}", file=sys.stderr)
