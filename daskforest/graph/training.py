@@ -3,7 +3,6 @@
 import logging
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from dask.utils import format_bytes
 
@@ -14,6 +13,7 @@ from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import SURELY_FITS, choose_plan
 from daskforest.graph.progress import Progress
 from daskforest.graph.replicated import ReplicatedGrower
+from daskforest.graph.sharded import ShardedGrower
 from daskforest.graph.workers import local_memory
 
 logger = logging.getLogger("daskforest")
@@ -30,7 +30,11 @@ class Trainer:
         logger.info("%s", self.plan)
         if runner.verbose:
             print(f"Plan: {self.plan}", file=sys.stderr)
-        self._grower: Any = ReplicatedGrower(data, sampling)
+        self._grower = (
+            ShardedGrower(data, sampling, settings)
+            if self.plan.kind == "sharded"
+            else ReplicatedGrower(data, sampling)
+        )
 
     def grow(self, settings: TreeSettings, keys: Sequence[int]) -> list[Tree]:
         if len(keys) == 0:

@@ -1,0 +1,305 @@
+"""The exact best cut of a node whose rows lie in many blocks.
+
+It is the grower's search, in rounds. The blocks sum their rows in cells of raw values, the cuts
+between cells are scored, and a cell whose bound reaches the best score stays *open*. Open cells are
+divided again until their rows are few enough to be fetched and scored one by one. The search is a
+generator: it yields a question for the blocks, and is sent their merged answer.
+"""
+
+from collections.abc import Generator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core import shards
+from daskforest.core.criteria import FORBIDDEN, keep_monotonic, threshold_at, threshold_between
+from daskforest.core.cuts import offer
+from daskforest.core.hashing import RANDOM_CUT, uniform
+from daskforest.core.records import CUT, LINE
+from daskforest.core.rules import (
+    Rules,
+    draw_feature,
+    is_worth_it,
+    settle_bounds,
+    settle_missing,
+    side_limits,
+)
+from daskforest.core.scoring import bound_buckets, score_cuts, side_means
+from daskforest.core.settings import TreeSettings
+from daskforest.core.shards import Grid, NodeId, Question
+from daskforest.core.targets import ROWS, SUM, WEIGHT, Frame
+
+Asking = Generator[Question, list, Any]
+MOST_SUMS = 2**20  # in the cells or fetched rows of one round
+FEW_ROWS = 4096  # always worth fetching to save a round
+
+
+class Cells(NamedTuple):
+    """Ranges of drawn features' values, none empty, with the sums of the values up to each."""
+
+    draw: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+
+    def at(self, index: np.ndarray) -> "Cells":
+        return Cells(*(field[index] for field in self))
+
+    def joined(self, other: "Cells") -> "Cells":
+        return Cells(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def draw_features(key: np.uint64, n_drawn: int, n_features: int) -> np.ndarray:
+    deck = np.arange(n_features)
+    return np.array([draw_feature(key, draw, deck) for draw in range(n_drawn)], np.int64)
+
+
+def cells_per_feature(n_rows: int, n_features: int, width: int) -> int:
+    """About √n: the bounds of cells that small are seldom reached by chance."""
+    return max(4, min(int(n_rows**0.5), MOST_SUMS // (n_features * width)))
+
+
+class CutSearch:
+    def __init__(
+        self, place: NodeId, node: Any, target: Any, frame: Frame, settings: TreeSettings
+    ) -> None:
+        self._place, self._node, self._settings = place, node, settings
+        self._target, self._frame = target, frame
+        self._best = np.zeros(1, CUT)[0]
+        self._best.score = -1.0
+        self._between = (np.nan, np.nan)  # the values on either side of the best cut
+
+    def sum_up(self) -> Asking:
+        """Complete the target's totals, which a leaf's value needs."""
+        yield from self._sum_cells(np.empty(0, np.int64), [])
+
+    def split(
+        self, rules: Rules, features: np.ndarray, sample: np.ndarray, n_features: int
+    ) -> Asking:
+        """If the node has a cut worth making, note it there and return True."""
+        self._features, self._limits = features, side_limits(rules, self._node, self._frame)
+        self._gaps = np.zeros((len(features), self._frame.width), np.int64)
+        draws, at_random = np.arange(len(features)), self._settings.random_cuts
+        n_cells = cells_per_feature(self._node.rows, len(features), self._frame.width)
+        edges = [_quantiles(values, 1 if at_random else n_cells) for values in sample]
+        cells = yield from self._survey(draws, edges)
+        if not len(self._varying(cells)) and len(features) < n_features:
+            self._features = draw_features(self._node.key, n_features, n_features)
+            self._gaps = np.zeros((n_features, self._frame.width), np.int64)
+            draws = np.arange(len(features), n_features)
+            cells = yield from self._survey(draws, [np.empty(0)] * len(draws))
+            cells = cells.at(np.isin(cells.draw, self._varying(cells)[:1]))
+        cells = cells.at(np.isin(cells.draw, self._varying(cells)))
+        if not len(cells.draw):
+            return False
+        if at_random:
+            yield from self._try_random_cuts(cells)
+        else:
+            yield from self._try_every_cut(cells, n_cells * len(features))
+        if is_worth_it(rules, self._best.score, self._frame):
+            self._note_cut()
+            return True
+        return False
+
+    def _try_random_cuts(self, cells: Cells) -> Asking:
+        thresholds = {
+            draw: threshold_at(uniform(self._node.key, RANDOM_CUT + draw), low, high)
+            for draw, low, high in zip(*(field.tolist() for field in cells[:3]), strict=True)
+        }
+        cells = yield from self._survey(cells.draw, [np.array([t]) for t in thresholds.values()])
+        self._offer_edges(cells)
+        self._best.threshold = thresholds.get(self._best.order // 2, np.nan)
+
+    def _try_every_cut(self, cells: Cells, most_cells: int) -> Asking:
+        self._offer_edges(cells)
+        most_rows = min(max(self._node.rows // 4, FEW_ROWS), MOST_SUMS // self._frame.width)
+        while len((cells := self._open(cells)).draw):
+            rows = np.cumsum(cells.after[:, ROWS] - cells.before[:, ROWS])
+            n_fetched = int(np.searchsorted(rows, most_rows, "right"))
+            n_divided = min(len(rows), max(most_cells // 8, 1))
+            chosen, cells = (cells.at(part) for part in _part_at(max(n_fetched, n_divided)))
+            chosen = chosen.at(np.lexsort((chosen.low, chosen.draw)))
+            if n_fetched >= n_divided:
+                yield from self._fetch(chosen, int(rows[n_fetched - 1]))
+            else:
+                n_parts = max(min(most_cells // n_divided, int(rows[n_divided - 1] ** 0.5)), 4)
+                cells = cells.joined((yield from self._divide(chosen, n_parts)))
+
+    def _survey(self, draws: np.ndarray, inner_edges: list[np.ndarray]) -> Asking:
+        """Cells that cover the drawn features' values; their gaps are summed apart."""
+        grid, sums, low, high = yield from self._sum_cells(draws, inner_edges)
+        gap_cells = grid.starts[1:] - 1
+        self._gaps[draws], sums[gap_cells] = sums[gap_cells], 0
+        owner, held = np.repeat(np.arange(len(draws)), np.diff(grid.starts)), sums[:, ROWS] > 0
+        nothing = np.zeros_like(self._gaps[draws])
+        return _accumulate(draws, nothing, owner[held], low[held], high[held], sums[held])
+
+    def _divide(self, cells: Cells, n_parts: int) -> Asking:
+        draws, inner_edges, owner = _edges_within(cells, n_parts)
+        _, sums, low, high = yield from self._sum_cells(draws, inner_edges)
+        held = (sums[:, ROWS] > 0) & (owner >= 0)
+        owner = owner[held]
+        parts = _accumulate(cells.draw, cells.before, owner, low[held], high[held], sums[held])
+        self._offer_between(parts, owner)
+        return parts
+
+    def _fetch(self, cells: Cells, n_rows: int) -> Asking:
+        draws, inner_edges, owner = _edges_within(cells, 0)
+        pick = partial(shards.pick_rows, self._grid(draws, inner_edges), owner >= 0)
+        found, values, y, weights = yield Question(self._place, pick, 32 * n_rows)
+        order = np.argsort(values)
+        owner = owner[found].astype(np.min_scalar_type(len(cells.draw)))  # sorts by radix
+        order = order[np.argsort(owner[order], kind="stable")]
+        owner, values, weights = owner[order], values[order], weights[order].astype(np.int64)
+        first = np.append(True, (values[1:] != values[:-1]) | (owner[1:] != owner[:-1]))
+        sums = np.zeros((np.count_nonzero(first), self._frame.width), np.int64)
+        measures = shards.measures_of(self._target)
+        target, frame = shards.loaded_target(y[order], weights, self._settings, measures)
+        shards.add_to_cells(target, frame, weights, np.cumsum(first, dtype="u4")[None] - 1, sums)
+        owner, values = owner[first], values[first]
+        self._offer_between(
+            _accumulate(cells.draw, cells.before, owner, values, values, sums), owner
+        )
+
+    def _sum_cells(self, draws: np.ndarray, inner_edges: list[np.ndarray]) -> Asking:
+        grid, width = self._grid(draws, inner_edges), self._frame.width
+        add = partial(shards.sum_cells, self._settings, shards.measures_of(self._target), grid)
+        answer = yield Question(self._place, add, len(grid.edges) * 8 * (width + 2))
+        sums, low, high, totals, spreads = answer
+        self._target.totals[: len(totals)] = totals
+        if len(spreads):
+            self._target.spreads[:] = spreads
+        sums = sums.astype(np.int64).reshape(-1, width)
+        return grid, sums, low.astype(np.float64), high.astype(np.float64)
+
+    def _grid(self, draws: np.ndarray, inner_edges: list[np.ndarray]) -> Grid:
+        edges = [part for inner in inner_edges for part in (inner, [np.inf, np.nan])]
+        starts = np.cumsum([0, *(len(inner) + 2 for inner in inner_edges)])
+        features = self._features[draws] if len(draws) else draws
+        return Grid(features, np.concatenate([[], *edges]), starts)
+
+    def _varying(self, cells: Cells) -> np.ndarray:
+        varies = (cells.low < cells.high) | (cells.after[:, ROWS] < self._node.rows)
+        return np.unique(cells.draw[varies])
+
+    def _offer_edges(self, cells: Cells) -> None:
+        """Offer the cuts between cells that cover whole features, and those at their gaps."""
+        self._offer_between(cells, cells.draw)
+        last = np.append(cells.draw[1:] != cells.draw[:-1], True)
+        draws, nowhere = cells.draw[last], np.full(np.count_nonzero(last), np.nan)
+        self._offer(draws, cells.after[last], nowhere, nowhere, 0)
+        if not self._settings.random_cuts:
+            self._offer(draws, self._gaps[draws], nowhere, nowhere, 1)
+
+    def _offer_between(self, cells: Cells, owner: np.ndarray) -> None:
+        at = np.flatnonzero(owner[1:] == owner[:-1])
+        draws, left, below, above = (
+            cells.draw[at],
+            cells.after[at],
+            cells.high[at],
+            cells.low[at + 1],
+        )
+        self._offer(draws, left, below, above, 0)
+        if self._gaps.any():
+            at = np.flatnonzero(self._gaps[draws, ROWS])
+            self._offer(draws[at], left[at] + self._gaps[draws[at]], below[at], above[at], 1)
+
+    def _offer(
+        self, draws: np.ndarray, left: np.ndarray, below: Any, above: Any, missing_left: int
+    ) -> None:
+        """The cuts must be in the order that settles ties: by draw, and then from the lowest."""
+        if not len(draws):
+            return
+        target, frame, node, best = self._target, self._frame, self._node, self._best
+        running, scores = np.ascontiguousarray(left.T, np.float64), np.empty(len(draws))
+        score_cuts(target, frame, self._limits, running, len(scores), scores)
+        means = partial(side_means, constants=(frame, target.totals[SUM]))
+        if any(self._settings.monotonic):
+            signs = np.array(self._settings.monotonic)[self._features[draws]]
+            sides = means((running[SUM], running[WEIGHT]))
+            scores = keep_monotonic(signs, *sides, node.lower, node.upper, scores)
+        at, line = scores.argmax(), np.zeros(1, LINE)[0]
+        line.feature, line.missing_left = self._features[draws[at]], missing_left
+        line.order, n_left = 2 * draws[at] + missing_left, left[at, ROWS]
+        if scores[at] > FORBIDDEN:
+            offer(best, line, scores[at], n_left, means((running[SUM, at], running[WEIGHT, at])))
+            if (best.order, best.key) == (line.order, n_left):
+                self._between = below[at], above[at]
+
+    def _open(self, cells: Cells) -> Cells:
+        """The cells that may hold a cut as good as the best, the most promising first."""
+        cells = cells.at(cells.low < cells.high)
+        bounds, margin = self._bound(cells.before, cells.after)
+        if self._gaps.any():
+            gaps = self._gaps[cells.draw]
+            bounds = np.maximum(bounds, self._bound(cells.before + gaps, cells.after + gaps)[0])
+        order = np.argsort(-bounds, kind="stable")
+        return cells.at(order[bounds[order] >= self._best.score - margin])
+
+    def _bound(self, before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, float]:
+        running = np.zeros((self._frame.width, 2 * len(before) + 1))
+        running[:, :-1:2], running[:, 1::2] = before.T, after.T
+        bounds = np.empty(running.shape[1])
+        margin = bound_buckets(
+            self._target, self._frame, self._limits, running, len(bounds), bounds
+        )
+        return bounds[1::2], margin
+
+    def _note_cut(self) -> None:
+        node, best, (below, above) = self._node, self._best, self._between
+        node.feature, node.gain = best.feature, best.score * self._frame.gain_unit
+        node.n_left, missing_left = best.key, bool(best.missing_left)
+        sides = best.left_value, best.right_value
+        if np.isnan(above):
+            node.threshold = np.inf
+            if missing_left:  # gaps against all else are kept on the right
+                node.n_left, missing_left, sides = node.rows - best.key, False, sides[::-1]
+        else:
+            at_random = self._settings.random_cuts
+            node.threshold = best.threshold if at_random else threshold_between(below, above)
+        settle_missing(node, self._gaps[best.order // 2, ROWS] > 0, missing_left)
+        signs = self._settings.monotonic
+        settle_bounds(node, signs[best.feature] if signs else 0, *sides)
+
+
+def _part_at(index: int) -> tuple[Any, Any]:
+    return slice(index), slice(index, None)
+
+
+def _quantiles(sample: np.ndarray, n_cells: int) -> np.ndarray:
+    values = np.sort(sample[~np.isnan(sample)])
+    return np.unique(values[np.arange(1, n_cells) * len(values) // n_cells] if len(values) else [])
+
+
+def _edges_within(cells: Cells, n_parts: int) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """Edges that fence off each cell, and divide it evenly. The cells must be in order.
+
+    Returns the draws, the inner edges of each, and the cell (or -1) that owns each cell of the grid.
+    """
+    low, high, steps = cells.low[:, None], cells.high[:, None], np.arange(n_parts) / max(n_parts, 1)
+    inner = np.maximum(low, -1e308) * (1 - steps) + np.minimum(high, 1e308) * steps
+    inner[:, :1] = low  # whatever the rounding, the lowest value is parted from the highest
+    inner = np.maximum.accumulate(np.clip(inner, low, high), axis=1)
+    edges = np.hstack([np.nextafter(low, -np.inf), inner, high])
+    owner = np.where(edges >= low, np.arange(len(edges))[:, None], -1).ravel()
+    draws, firsts = np.unique(cells.draw, return_index=True)
+    ends = np.append(firsts[1:], len(edges)) * edges.shape[1]
+    return draws, np.split(edges.ravel(), ends[:-1]), np.insert(owner, ends.repeat(2), -1)
+
+
+def _accumulate(
+    draws: np.ndarray,
+    before: np.ndarray,
+    owner: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    sums: np.ndarray,
+) -> Cells:
+    """Cells from the parts of larger ones, given each larger one's draw and the sums before it."""
+    running = np.cumsum(sums, axis=0)  # if it overflows, the differences are right all the same
+    firsts = np.minimum(np.searchsorted(owner, np.arange(len(draws))), len(owner) - 1)
+    offsets = before - (running[firsts] - sums[firsts]) if len(owner) else before
+    after = running + offsets.take(owner, axis=0)
+    return Cells(draws[owner], low, high, after - sums, after)

@@ -1,0 +1,132 @@
+"""A table that stays in blocks gives the very trees that a whole table gives."""
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.base import clone
+
+from daskforest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from daskforest.core import shard_search
+
+N = 1200
+rng = np.random.default_rng(0)
+level = rng.integers(0, 9, N)
+X = pd.DataFrame(
+    {
+        "normal": rng.normal(size=N),
+        "gaps": np.where(rng.random(N) < 0.3, np.nan, rng.normal(size=N)),
+        "ties": rng.integers(0, 4, N),
+        "level": pd.Categorical.from_codes(
+            np.where(rng.random(N) < 0.1, -1, level), [*"abcdefghi"]
+        ),
+        "tails": rng.choice([-np.inf, -1, 1, 1, 1, np.inf], N) * np.exp(40 * rng.normal(size=N)),
+        "sorted": 1.7e9 + np.arange(N),
+        "only_gaps_vary": np.where(rng.random(N) < 0.4, np.nan, 5.0),
+        "constant": np.zeros(N),
+    }
+)
+number = (
+    X["normal"]
+    + X["gaps"].fillna(2)
+    + np.sin(2 * level)
+    + (X["tails"] > 1)
+    + X["only_gaps_vary"].isna()
+    + rng.normal(size=N)
+).to_numpy()
+two, five = number > 1.5, np.digitize(number, [0, 1, 2, 3])
+weights = rng.uniform(size=N) * (rng.random(N) < 0.8)
+signs = [1, 1, -1, 0, 0, 0, -1, 0]
+
+CASES = {
+    "two classes": (RandomForestClassifier(), two, {}),
+    "five classes": (RandomForestClassifier(), five, {}),
+    "noise": (RandomForestClassifier(), rng.integers(0, 2, N), {}),
+    "one class": (RandomForestClassifier(), np.zeros(N, int), {}),
+    "entropy": (RandomForestClassifier(criterion="entropy"), two, {}),
+    "entropy, five classes": (RandomForestClassifier(criterion="entropy"), five, {}),
+    "two label columns": (RandomForestClassifier(), np.c_[two, five], {}),
+    "regression": (RandomForestRegressor(), number, {}),
+    "offset and outlier": (RandomForestRegressor(), np.r_[1e15, 1e9 + number[1:]], {}),
+    "two outputs": (RandomForestRegressor(), np.c_[number, five], {}),
+    "poisson": (RandomForestRegressor(criterion="poisson"), five, {}),
+    "weights": (RandomForestRegressor(), number, {"sample_weight": weights}),
+    "weights, no bootstrap": (
+        RandomForestRegressor(bootstrap=False),
+        number,
+        {"sample_weight": weights},
+    ),
+    "no replacement": (RandomForestClassifier(replace=False), five, {"sample_weight": weights}),
+    "groups": (RandomForestClassifier(), two, {"groups": np.arange(N) % 97}),
+    "few draws": (RandomForestClassifier(max_samples=40), two, {}),
+    "balanced": (RandomForestClassifier(class_weight="balanced"), five, {}),
+    "balanced bags": (RandomForestClassifier(class_weight="balanced_subsample"), five, {}),
+    "one feature a split": (RandomForestClassifier(max_features=1), two, {}),
+    "shallow": (RandomForestRegressor(max_depth=2), number, {}),
+    "large leaves": (RandomForestRegressor(min_samples_leaf=70), number, {}),
+    "heavy leaves": (RandomForestClassifier(min_weight_fraction_leaf=0.1), five, {}),
+    "large splits": (RandomForestClassifier(min_samples_split=300), two, {}),
+    "least gain": (RandomForestRegressor(min_impurity_decrease=0.05), number, {}),
+    "few leaves": (RandomForestRegressor(max_leaf_nodes=4), number, {}),
+    "some leaves": (RandomForestRegressor(max_leaf_nodes=30), number, {}),
+    "pruned": (RandomForestClassifier(ccp_alpha=0.004), five, {}),
+    "monotonic": (RandomForestRegressor(monotonic_cst=signs), number, {}),
+    "monotonic classes": (RandomForestClassifier(monotonic_cst=signs), two, {}),
+    "extra trees": (ExtraTreesClassifier(max_features=1), five, {}),
+    "extra regression": (ExtraTreesRegressor(), number, {}),
+}
+
+
+def assert_same_trees(model, X, y, task_memory="10kB", **fit):
+    replicated = clone(model).fit(X, y, **fit)
+    with dask.config.set({"daskforest.task-memory": task_memory, "scheduler": "synchronous"}):
+        sharded = clone(model).fit(X, y, **fit)
+    assert (replicated.plan_.kind, sharded.plan_.kind) == ("replicated", "sharded")
+    for found, expected in zip(sharded.forest_.trees, replicated.forest_.trees, strict=True):
+        np.testing.assert_equal(found.arrays(), expected.arrays())
+        assert found == expected
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_both_plans_grow_the_same_trees(case, monkeypatch):
+    monkeypatch.setattr(shard_search, "FEW_ROWS", 8)  # so that cells are divided, as when large
+    model, y, fit = CASES[case]
+    assert_same_trees(clone(model).set_params(n_estimators=3, random_state=0), X, y, **fit)
+
+
+def test_cuts_of_no_gain_are_settled_alike(monkeypatch):
+    monkeypatch.setattr(shard_search, "FEW_ROWS", 8)
+    grid = np.indices((24, 24)).reshape(2, -1).T.astype(np.float32)
+    model = RandomForestClassifier(2, bootstrap=False, random_state=0)
+    assert_same_trees(model, grid, grid.sum(1) % 2, "4kB")
+
+
+def test_a_node_draws_on_until_a_feature_varies():
+    wide = np.zeros((600, 40), np.float32)
+    wide[:, 17], wide[:, 31] = number[:600], level[:600]
+    assert_same_trees(RandomForestClassifier(3, random_state=0), wide, five[:600], "20kB")
+
+
+def test_equal_rows_make_a_large_leaf():
+    assert_same_trees(RandomForestRegressor(2, random_state=0), X[["ties"]], number, "1kB")
+
+
+@pytest.mark.parametrize(
+    ("model", "table", "way_out"),
+    [
+        (RandomForestRegressor(), scipy.sparse.csr_array(np.c_[number, five]), "dense input"),
+        (RandomForestRegressor(criterion="absolute_error"), X, "squared_error"),
+    ],
+)
+def test_what_cannot_be_sharded_is_refused_with_the_way_out(model, table, way_out):
+    with (
+        dask.config.set({"daskforest.task-memory": "10kB"}),
+        pytest.raises(ValueError, match=way_out),
+    ):
+        model.fit(table, number)
