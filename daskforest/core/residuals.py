@@ -5,7 +5,7 @@ S² / n², a tree's is Q / n, and the mean product of two trees' residuals is (S
 For classes a residual is the probabilities less the one-hot label, so these are Brier scores.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,11 +13,13 @@ import numpy as np
 
 from daskforest.core.forest import Forest
 from daskforest.core.jit import kernel, step
+from daskforest.core.node_values import Limits, NodeValues, Truncations, add_value
 
 # Trees are enough when all that more of them could remove is under this share of the error.
 REMOVABLE_SHARE = 0.01
 # The weighted sums kept over rows: three for rows seen at all, three for rows seen twice or more.
 N_SUMS = 6
+BATCH_CELLS = 1 << 22
 
 
 class Truth(NamedTuple):
@@ -35,6 +37,14 @@ class Truth(NamedTuple):
             column = np.ascontiguousarray(y + np.cumsum([0, *n_classes[:-1]]))
             return cls(column, np.ones(y.shape), weight)
         return cls(np.tile(np.arange(n_outputs), (n_rows, 1)), y.copy(order="C"), weight)
+
+
+class _Tally(NamedTuple):
+    """n, S and Q for each row."""
+
+    count: np.ndarray
+    residual_sum: np.ndarray
+    square_sum: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -70,46 +80,68 @@ def enough_trees(sigma2: Any, covariance: Any) -> Any:
     return np.where(sigma2 <= covariance, 1, np.floor(bound) + 1)
 
 
-def residual_sums(forest: Forest, X: Any, truth: Truth, unseen: Iterable[np.ndarray]) -> np.ndarray:
-    """Trees x N_SUMS, additive over blocks. `unseen` masks, for each tree, the rows to score."""
+def residual_sums(
+    forest: Forest,
+    X: Any,
+    truth: Truth,
+    unseen: Callable[[int], np.ndarray],
+    truncations: Sequence[Limits],
+) -> np.ndarray:
+    """Truncations x trees x N_SUMS, additive over blocks of rows.
+
+    `unseen(key)` masks the rows on which to score the tree with that key.
+    """
     n_rows = X.shape[0]
-    values, residual_sum = np.zeros((2, n_rows, forest.width))
-    count, square_sum = np.zeros((2, n_rows))
-    changes = np.zeros((len(forest), N_SUMS))
-    for index, mask in enumerate(unseen):
-        forest[index : index + 1].add_values(X, values, mask[None])
-        rows = np.flatnonzero(mask)
-        _add_tree(rows, values, truth, count, residual_sum, square_sum, changes[index])
-    return changes.cumsum(axis=0)
+    tallies = [
+        _Tally(np.zeros(n_rows), np.zeros((n_rows, forest.width)), np.zeros(n_rows))
+        for _ in truncations
+    ]
+    changes = np.zeros((len(truncations), len(forest), N_SUMS))
+    residual, batch = np.zeros(forest.width), max(1, BATCH_CELLS // n_rows)
+    is_whole = list(truncations) == [Limits()]
+    for start in range(0, len(forest), batch):
+        some = forest[start : start + batch]
+        masks = np.stack([unseen(tree.key) for tree in some.trees])
+        walked = zip(some.trees, masks, some.leaves(X).T, strict=True)
+        for index, (tree, mask, all_leaves) in enumerate(walked, start):
+            rows = np.flatnonzero(mask)
+            leaves, cut = all_leaves[rows], None if is_whole else Truncations(tree)
+            values = cut.values if cut else NodeValues.stored(tree)
+            for limits, tally, change in zip(truncations, tallies, changes[:, index], strict=True):
+                nodes = cut.ends(leaves, limits) if cut else leaves
+                _add_tree(rows, nodes, values, truth, residual, tally, change)
+    return changes.cumsum(axis=1)
 
 
 @step
-def subtract_truth(values: np.ndarray, place: int, truth: Truth, row: int) -> None:
-    """Turn the prediction `values[place]` into the residual for a row."""
+def subtract_truth(values: np.ndarray, truth: Truth, row: int) -> None:
+    """Turn a row's prediction into its residual."""
     for output in range(truth.column.shape[1]):
-        values[place, truth.column[row, output]] -= truth.value[row, output]
+        values[truth.column[row, output]] -= truth.value[row, output]
 
 
 @kernel
 def _add_tree(
     rows: np.ndarray,
-    values: np.ndarray,
+    nodes: np.ndarray,
+    values: NodeValues,
     truth: Truth,
-    count: np.ndarray,
-    residual_sum: np.ndarray,
-    square_sum: np.ndarray,
+    residual: np.ndarray,
+    tally: _Tally,
     change: np.ndarray,
 ) -> None:
-    """Fold in one tree's values, leaving them zero for the next, and note how the sums change."""
-    for row in rows:
-        subtract_truth(values, row, truth, row)
+    """Fold in one tree's residuals, and note how the sums change. `residual` is left zero."""
+    count, residual_sum, square_sum = tally
+    for place, row in enumerate(rows):
+        add_value(values, nodes[place], residual)
+        subtract_truth(residual, truth, row)
         before = after = square = 0.0
-        for column in range(values.shape[1]):
-            residual, values[row, column] = values[row, column], 0.0
+        for column in range(len(residual)):
             before += residual_sum[row, column] ** 2
-            residual_sum[row, column] += residual
+            residual_sum[row, column] += residual[column]
             after += residual_sum[row, column] ** 2
-            square += residual**2
+            square += residual[column] ** 2
+            residual[column] = 0.0
         old = _row_terms(count[row], before, square_sum[row])
         count[row] += 1
         square_sum[row] += square

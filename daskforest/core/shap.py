@@ -20,6 +20,8 @@ import numpy as np
 
 from daskforest.core.forest import Forest
 from daskforest.core.jit import kernel, step
+from daskforest.core.level_orders import in_tree_order
+from daskforest.core.node_values import NodeValues
 from daskforest.core.tree import LEAF, Tree
 
 TILE_ROWS = 128
@@ -34,7 +36,7 @@ class _Nodes(NamedTuple):
     threshold: np.ndarray
     missing_left: np.ndarray
     weight: np.ndarray
-    value_start: np.ndarray
+    first_entry: np.ndarray
     value_column: np.ndarray
     value: np.ndarray
 
@@ -93,8 +95,7 @@ def _explain_batch(forest: Forest, X: np.ndarray, values: np.ndarray) -> None:
     for tree, depth in zip(forest.trees, depths, strict=True):
         orders = tree.level_orders()
         for feature, positions in orders.items():
-            known = ~np.isnan(codes[:, feature])
-            tiles[:, feature][known] = positions[codes[:, feature][known].astype(np.intp)]
+            tiles[:, feature] = in_tree_order(codes[:, feature], positions)
         points, point_weights = _quadrature(min(depth, n_features))
         path = _empty_path(depth + 1, len(points), lanes)
         integrals = np.empty((2, lanes))
@@ -125,18 +126,18 @@ def _quadrature(n_factors: int) -> tuple[np.ndarray, np.ndarray]:
 def _nodes(tree: Tree) -> _Nodes:
     threshold, missing_left = np.zeros(tree.n_nodes), np.zeros(tree.n_nodes, bool)
     threshold[tree.is_split], missing_left[tree.is_split] = tree.threshold, tree.missing_left
-    value = tree.value.astype(np.float64)
+    first_entry, column, value = NodeValues.stored(tree)
     if (tree.value_count[~tree.is_split] == tree.width).all():
         # A shift changes no SHAP value, and a large offset in y would drown them in rounding.
-        value -= _mean_leaf_value(tree)[tree.value_column]
+        value -= _mean_leaf_value(tree)[column]
     return _Nodes(
         tree.feature.astype(np.int64),
         tree.left_children(),
         threshold,
         missing_left,
         tree.node_weights(),
-        np.concatenate([[0], np.cumsum(tree.value_count, dtype=np.int64)]),
-        tree.value_column.astype(np.int64),
+        first_entry,
+        column,
         value,
     )
 
@@ -242,7 +243,7 @@ def _credit_leaf(
         if_following[:] = 0.0
         for point in range(len(points)):
             _add_scaled(if_following, product[point], path.slope[edge, point])
-        for entry in range(nodes.value_start[leaf], nodes.value_start[leaf + 1]):
+        for entry in range(nodes.first_entry[leaf], nodes.first_entry[leaf + 1]):
             total, value = totals[feature, nodes.value_column[entry]], nodes.value[entry]
             for row in range(len(total)):
                 following, not_following = if_following[row], if_not[row]

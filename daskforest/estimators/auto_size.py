@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from daskforest.core.forest import Forest
-from daskforest.core.pruning import truncate
+from daskforest.core.node_values import Limits
 from daskforest.core.residuals import ErrorCurves, enough_trees
 from daskforest.core.tree import Tree
-from daskforest.graph.residuals import out_of_bag_curves
+from daskforest.graph.residuals import WHOLE, out_of_bag_curves
 
 if TYPE_CHECKING:
     from daskforest.estimators.training import Training
@@ -28,12 +28,12 @@ logger = logging.getLogger("daskforest")
 def grow_enough(grow: Callable[[int, int], list[Tree]], training: "Training") -> list[Tree]:
     """The fewest whole batches of trees after which more would hardly help."""
 
-    def measure(trees: list[Tree]) -> ErrorCurves:
+    def measure(trees: list[Tree], limits: Limits = WHOLE) -> ErrorCurves:
         n_classes = training.target.n_classes
-        return out_of_bag_curves(training.data, Forest(trees), training.sampling, n_classes)
+        return out_of_bag_curves(training.data, Forest(trees), training.sampling, n_classes, limits)
 
     trees = grow(0, BATCH)
-    negligible = NEGLIGIBLE * measure([truncate(trees[0], max_depth=0)]).error[0]
+    negligible = NEGLIGIBLE * measure(trees[:1], Limits(max_depth=0)).error[0]
     while True:
         curves, counts = measure(trees), np.arange(1, len(trees) + 1)
         if np.isnan(curves.sigma2[-1]):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.forest import Forest
+from daskforest.core.node_values import NodeValues, add_values_at
 from daskforest.core.quantiles import LeafSamples
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import SURELY_FITS
@@ -17,8 +18,8 @@ TILE_CELLS = 1 << 22
 def predict_each_tree(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
     """Rows x trees x width, with no axis for a lone column."""
     values = np.zeros((len(trees), features.shape[0], trees.width))
-    for index, out in enumerate(values):
-        trees[index : index + 1].add_values(features, out)
+    for tree, leaves, out in zip(trees.trees, trees.leaves(features).T, values, strict=True):
+        add_values_at(NodeValues.stored(tree), leaves.copy(), out)
     by_row = (values[..., 0] if trees.width == 1 else values).swapaxes(0, 1)
     return by_row if so_far is None else np.hstack([so_far, by_row])
 

@@ -81,12 +81,7 @@ def _shuffle_block(
     seed: int,
 ) -> np.ndarray:
     """A column for each tree: its summed increases, then the weight of the rows behind them."""
-    X, donor_X = (
-        table.astype(pool.X.dtype, copy=False)
-        if is_sparse(table)
-        else np.ascontiguousarray(table, pool.X.dtype)
-        for table in (rows.X, pool.X)
-    )
+    X = rows.X if is_sparse(rows.X) else np.ascontiguousarray(rows.X)
     truth = Truth.of(rows.y, n_classes, rows.weights)
     totals = np.zeros((membership.shape[1] + 1, len(forest)))
     for index, tree in enumerate(forest.trees):
@@ -96,6 +91,6 @@ def _shuffle_block(
             random = np.random.default_rng([seed, tree.key])  # every block draws the same shuffles
             turns = (pool.earlier[rows.first_row][index] + np.arange(len(scored))) % len(donors)
             picks = [random.permutation(donors)[turns] for _ in range(n_repeats)]
-            totals[:-1, index] = error_increases(tree, X, truth, scored, donor_X, picks, membership)
+            totals[:-1, index] = error_increases(tree, X, truth, scored, pool.X, picks, membership)
             totals[-1, index] = truth.weight[scored].sum() * rows.y.shape[1]
     return totals

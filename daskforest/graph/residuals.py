@@ -1,37 +1,42 @@
 """Scoring forests tree by tree on rows that they did not see."""
 
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from daskforest.core.forest import Forest
+from daskforest.core.node_values import Limits
 from daskforest.core.residuals import ErrorCurves, Truth, residual_sums
 from daskforest.core.sampling import Sampler, Sampling
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
 
+WHOLE = Limits()
+
 
 def out_of_bag_curves(
-    data: Dataset, forest: Forest, sampling: Sampling, n_classes: tuple[int, ...]
+    data: Dataset,
+    forest: Forest,
+    sampling: Sampling,
+    n_classes: tuple[int, ...],
+    limits: Limits = WHOLE,
 ) -> ErrorCurves:
-    (sums,) = out_of_bag_sums(data, [forest], sampling, n_classes)
+    (sums,) = unseen_sums(data, forest, sampling, n_classes, [limits])
     return ErrorCurves.of(sums, len(n_classes) or forest.width)
 
 
-def out_of_bag_sums(
-    data: Dataset, forests: Sequence[Forest], sampling: Sampling, n_classes: tuple[int, ...]
+def unseen_sums(
+    data: Dataset,
+    forest: Forest,
+    unseen: Sampling | np.ndarray,
+    n_classes: tuple[int, ...],
+    truncations: Sequence[Limits],
 ) -> np.ndarray:
-    """The `residual_sums` of forests whose trees have the same keys, and so the same bags."""
-    return sum(data.map(_out_of_bag, sampling, forests, n_classes, label="Scoring out of bag"))
-
-
-def held_out_sums(
-    data: Dataset, forests: Sequence[Forest], held_out: np.ndarray, n_classes: tuple[int, ...]
-) -> np.ndarray:
-    """The `residual_sums` of each forest on the rows that a mask marks."""
-    return sum(data.map(_held_out, None, forests, held_out, n_classes, label="Scoring a fold"))
+    """`residual_sums` on the rows that a sampling leaves out of bag, or that a mask holds out."""
+    sampling, held_out = (unseen, None) if isinstance(unseen, Sampling) else (None, unseen)
+    arguments = forest, held_out, n_classes, truncations
+    return sum(data.map(_block_sums, sampling, *arguments, label="Scoring"))
 
 
 def keep_rows(rows: Rows, kept: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -43,23 +48,19 @@ def targets_and_groups(rows: Rows, _: None) -> tuple[np.ndarray, Any]:
     return rows.y, rows.groups
 
 
-def _out_of_bag(
-    rows: Rows, sampler: Sampler, forests: Sequence[Forest], n_classes: tuple[int, ...]
+def _block_sums(
+    rows: Rows,
+    sampler: Sampler,
+    forest: Forest,
+    held_out: np.ndarray | None,
+    n_classes: tuple[int, ...],
+    truncations: Sequence[Limits],
 ) -> np.ndarray:
+    def unseen(key: int) -> np.ndarray:
+        return sampler.counts(key) == 0 if held_out is None else _own_part(rows, held_out)
+
     truth = Truth.of(rows.y, n_classes, rows.weights)
-    packed = [np.packbits(sampler.counts(tree.key) == 0) for tree in forests[0].trees]
-
-    def unpack(bits: np.ndarray) -> np.ndarray:
-        return np.unpackbits(bits, count=len(rows)).view(bool)
-
-    return np.array([residual_sums(one, rows.X, truth, map(unpack, packed)) for one in forests])
-
-
-def _held_out(
-    rows: Rows, _: None, forests: Sequence[Forest], held_out: np.ndarray, n_classes: tuple[int, ...]
-) -> np.ndarray:
-    truth, mask = Truth.of(rows.y, n_classes, rows.weights), _own_part(rows, held_out)
-    return np.array([residual_sums(one, rows.X, truth, repeat(mask, len(one))) for one in forests])
+    return residual_sums(forest, rows.X, truth, unseen, truncations)
 
 
 def _own_part(rows: Rows, mask: np.ndarray) -> np.ndarray:

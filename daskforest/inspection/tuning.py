@@ -1,6 +1,6 @@
 """Which k and node size suit this table?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
+from toolz import groupby, partition_all
 
 from daskforest.core.forest import Forest
-from daskforest.core.pruning import truncate
-from daskforest.core.residuals import ErrorCurves
+from daskforest.core.node_values import Limits
+from daskforest.core.residuals import N_SUMS, ErrorCurves
 from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import Tree
 from daskforest.estimators.auto_size import grow_enough
 from daskforest.estimators.parameters import check_parameters, count_features
 from daskforest.estimators.training import Training, start_training
-from daskforest.graph.residuals import held_out_sums, out_of_bag_sums
+from daskforest.graph.residuals import unseen_sums
 from daskforest.inspection.folds import folds
 from daskforest.inspection.out_of_bag import check_is_forest, leaves_rows_out, metric_name
 
 NODE_SIZES = (2, 6, 12, 25, 50)
 TREES_IF_AUTO = 100
 FOLDS = 5
+SCORED_AT_ONCE = 8  # settings; each keeps a residual for every row and class of a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,20 +72,16 @@ def tune(
         n_trees = TREES_IF_AUTO if is_auto else estimator.n_estimators
 
         if cv is None and leaves_rows_out(training.sampling):
-            curves, trees = _search_out_of_bag(training, settings, n_trees)
+            trials: Iterable = [(training, training.sampling)]
         else:
-            splits = folds(estimator, training, FOLDS if cv is None else cv)
-            curves, trees = _search_folds(training, splits, settings, n_trees), []
-        results = _table(candidates, settings, curves)
+            trials = folds(estimator, training, FOLDS if cv is None else cv)
+        results = _table(candidates, settings, _search(training, trials, settings, n_trees))
         best = int(results["error"].idxmin())
 
-        def grow(start: int, stop: int) -> list[Tree]:
-            more = training.grow(settings[best], max(start, len(trees)), stop)
-            return trees[start:stop] + more
-
-        model = models[best]
-        chosen = grow_enough(grow, training) if is_auto else grow(0, n_trees)
-        model.fitted_ = training.finish(model, chosen)
+        # Grown again: a truncated tree's values differ from a fit's in their last bits.
+        model, grow = models[best], partial(training.grow, settings[best])
+        trees = grow_enough(grow, training) if is_auto else grow(0, n_trees)
+        model.fitted_ = training.finish(model, trees)
     return Tuning(
         metric_name(model), candidates[best], float(results["error"][best]), model, results
     )
@@ -112,69 +109,33 @@ def _default_grid(estimator: Any, n_features: int) -> dict[str, list]:
     }
 
 
-def _search_out_of_bag(
-    training: Training, settings: list[TreeSettings], n_trees: int
-) -> tuple[list[ErrorCurves], list[Tree]]:
-    """Each setting's curves, and the trees of the first setting with the least error."""
-    curves: dict[TreeSettings, ErrorCurves] = {}
-    for forests in _forests(training, settings, n_trees):
-        n_classes = training.target.n_classes
-        sums = out_of_bag_sums(training.data, list(forests.values()), training.sampling, n_classes)
-        curves.update(zip(forests, map(partial(_curves, training), sums), strict=True))
-        best = min((one for one in settings if one in curves), key=lambda s: curves[s].error[-1])
-        if best in forests:
-            trees = list(forests[best].trees)
-    return [curves[one] for one in settings], trees
-
-
-def _search_folds(
-    training: Training, splits: Iterator, settings: list[TreeSettings], n_trees: int
+def _search(
+    whole: Training, trials: Iterable, settings: list[TreeSettings], n_trees: int
 ) -> list[ErrorCurves]:
-    totals: dict[TreeSettings, Any] = {}
-    for fold, tested in splits:
-        for forests in _forests(fold, settings, n_trees):
-            n_classes = training.target.n_classes
-            sums = held_out_sums(training.data, list(forests.values()), tested, n_classes)
-            for one, part in zip(forests, sums, strict=True):
-                totals[one] = totals.get(one, 0) + part
-    if not totals:
-        raise ValueError("cv gave no folds.")
-    return [_curves(training, totals[one]) for one in settings]
-
-
-def _forests(
-    training: Training, settings: list[TreeSettings], n_trees: int
-) -> Iterator[dict[TreeSettings, Forest]]:
-    """Every setting's forest, a few at a time. Those with one k are cut from the same trees."""
-    distinct = list(dict.fromkeys(settings))
-    if distinct[0].max_leaf_nodes or distinct[0].ccp_alpha:  # a node's fate depends on the others
-        yield from ({one: Forest(training.grow(one, 0, n_trees))} for one in distinct)
-        return
-    for k in dict.fromkeys(one.max_features for one in distinct):
-        family = [one for one in distinct if one.max_features == k]
-        depths = list(dict.fromkeys(one.max_depth for one in family))
-        fullest = replace(
-            min(family, key=lambda one: one.min_samples_split),
-            max_depth=None if None in depths else max(depths),  # type: ignore[type-var]
-        )
-        trees = training.grow(fullest, 0, n_trees)
-        for depth in depths:
-            yield {
-                one: Forest(
-                    trees
-                    if one == fullest
-                    else [truncate(tree, one.min_samples_split, depth) for tree in trees]
-                )
-                for one in family
-                if one.max_depth == depth
-            }
-
-
-def _curves(training: Training, sums: np.ndarray) -> ErrorCurves:
-    curves = ErrorCurves.of(sums, training.target.n_outputs)
-    if np.isnan(curves.error[-1]):
+    """Each setting's curves, pooled over trials: pairs of a training and the rows it leaves out."""
+    totals = dict.fromkeys(settings, np.zeros((n_trees, N_SUMS)))
+    for training, unseen in trials:
+        for fullest, family in _families(list(totals)):
+            forest = Forest(training.grow(fullest, 0, n_trees))
+            for batch in partition_all(SCORED_AT_ONCE, family):
+                limits = [Limits(one.min_samples_split, one.max_depth) for one in batch]
+                sums = unseen_sums(whole.data, forest, unseen, whole.target.n_classes, limits)
+                totals |= {one: totals[one] + part for one, part in zip(batch, sums, strict=True)}
+    curves = [ErrorCurves.of(totals[one], whole.target.n_outputs) for one in settings]
+    if np.isnan(curves[0].error[-1]):
         raise ValueError("No row with weight is out of bag or held out. Use more rows or trees.")
     return curves
+
+
+def _families(settings: list[TreeSettings]) -> Iterator[tuple[TreeSettings, list[TreeSettings]]]:
+    """The forests to grow, each with the settings whose trees are truncations of its own."""
+    if settings[0].max_leaf_nodes or settings[0].ccp_alpha:  # a node's fate depends on the others
+        yield from ((one, [one]) for one in settings)
+        return
+    for family in groupby(lambda one: one.max_features, settings).values():
+        deepest = max(family, key=lambda one: one.max_depth or np.inf)
+        least = min(one.min_samples_split for one in family)
+        yield replace(deepest, min_samples_split=least), family
 
 
 def _table(

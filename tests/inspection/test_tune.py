@@ -30,12 +30,12 @@ def test_the_best_estimator_is_the_one_that_fit_gives(friedman):
     X, y = friedman[0], friedman[1] + 10 * np.random.default_rng(0).normal(size=1200)
     estimator = RandomForestRegressor(20, random_state=0, oob_score=True, quantiles=True)
     found = tune(estimator, X, y)
-    assert found.best_params_["min_samples_split"] > 6  # so its trees were truncated
+    assert found.best_params_["min_samples_split"] > 6  # so it was scored by truncation
     best, refitted = found.best_estimator_, clone(found.best_estimator_).fit(X, y)
     assert list(best.forest_.trees) == list(refitted.forest_.trees)
     assert best.oob_score_ == refitted.oob_score_
     np.testing.assert_array_equal(best.predict_quantiles(X), refitted.predict_quantiles(X))
-    assert diagnose(best, X, y).oob_error == found.best_error_
+    assert diagnose(best, X, y).oob_error == pytest.approx(found.best_error_, rel=1e-12)
 
 
 def test_cross_validation_scores_as_separate_fits_do(friedman):

@@ -1,5 +1,7 @@
 """Pictures of a forest's predictions over one or two features."""
 
+from itertools import accumulate
+from math import ceil
 from typing import Any
 
 import dask
@@ -9,7 +11,9 @@ from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 
 from daskforest.estimators.summary import feature_names
-from daskforest.graph.blocks import is_lazy, is_sparse
+from daskforest.graph.blocks import Blocks, is_sparse, join_rows, summarise
+from daskforest.graph.runner import Runner
+from daskforest.tables.targets import as_vector
 
 MOST_POINTS = 5000
 MOST_LEGEND_ENTRIES = 10
@@ -79,29 +83,20 @@ def sample_points(model: Any, X: Any, y: Any, n_features: int) -> tuple[np.ndarr
             f"This picture needs a model of {n_features} numeric feature(s) and one output. "
             "Fit one on the columns that you want to see."
         )
-    tables = [schema.match(X)] if y is None else [schema.match(X), y]
-    tables = [_as_array(table) if is_lazy(table) else table for table in tables]
-    if not is_lazy(tables[0]):
-        tables[0] = schema.encode(tables[0])
-    n_rows = tables[0].shape[0]
-    if y is not None and len(tables[1]) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(tables[1])}.")
-    stride = max(1, -(-n_rows // MOST_POINTS))
-    points, *targets = dask.compute(*(_every(stride, table) for table in tables))
-    points = schema.encode(points)
-    return points.toarray() if is_sparse(points) else points, np.ravel(
-        *targets
-    ) if targets else None
+    tables = [Blocks.of(schema.match(X)), *([] if y is None else [Blocks.of(as_vector(y, "y"))])]
+    with Runner(lazy=any(table.lazy for table in tables)) as runner:
+        summarise(runner, *((table, type) for table in tables if table.lengths is None))
+    if len(sizes := {table.n_rows for table in tables}) > 1 or not tables[0].n_rows:
+        raise ValueError(f"X and y must have one number of rows, above 0, but have {sizes}.")
+    points = _thinned(tables[0].map(schema.encode))
+    dense = points.toarray() if is_sparse(points) else points
+    return dense, None if y is None else _thinned(tables[1].map(np.asarray)).ravel()
 
 
-def _as_array(table: Any) -> Any:
-    if not hasattr(table, "chunks"):
-        return table.optimize().to_dask_array(lengths=True)
-    return table.copy().compute_chunk_sizes() if np.isnan(table.shape[0]) else table
-
-
-def _every(stride: int, table: Any) -> Any:
-    return (table if is_lazy(table) or is_sparse(table) else np.asarray(table))[::stride]
+def _thinned(table: Blocks) -> Any:
+    stride, starts = ceil(table.n_rows / MOST_POINTS), accumulate(table.lengths or [], initial=0)
+    pieces = (part[-at % stride :: stride] for part, at in zip(table.parts, starts, strict=False))
+    return join_rows(*dask.compute(*pieces))
 
 
 def _limits(points: np.ndarray, margin: float) -> np.ndarray:

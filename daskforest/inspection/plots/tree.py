@@ -61,14 +61,14 @@ def _places(tree: Tree) -> np.ndarray:
 
 def _conditions(tree: Tree, schema: Any) -> list[str]:
     names, orders, conditions = feature_names(schema), tree.level_orders(), []
-    for feature, threshold in zip(
-        tree.feature[tree.is_split].tolist(), tree.threshold, strict=True
-    ):
+    splits = tree.feature[tree.is_split].tolist(), tree.threshold, tree.missing_left
+    for feature, threshold, missing_left in zip(*splits, strict=True):
         if threshold == np.inf:
             test = "is not missing"
         elif feature in schema.levels:
             levels = schema.levels[feature]
-            goes_left = orders.get(feature, np.arange(len(levels))) <= threshold
+            positions = orders.get(feature, np.arange(len(levels)))
+            goes_left = np.where(positions < 0, missing_left, positions <= threshold)
             test = _level_test(levels, goes_left)
         elif schema.kinds.get(feature) == "datetime":
             test = f"≤ {pd.Timestamp(int(threshold), unit='us').floor('s')}"
