@@ -7,7 +7,7 @@ import pytest
 def start_cluster(**options):
     from distributed import LocalCluster
 
-    defaults = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    defaults = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "protocol": "tcp"}
     return LocalCluster(dashboard_address="127.0.0.1:0", **defaults | options)
 
 
