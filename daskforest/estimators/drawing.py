@@ -13,6 +13,7 @@ from daskforest.tables import weights
 from daskforest.tables.targets import Target
 
 SHARE_WITHOUT_REPLACEMENT = 0.632  # as many distinct rows as a bootstrap holds
+LARGEST_WEIGHT = 1e100
 MAX_DRAWS = 2**32 - 1  # beyond the table's own length
 
 
@@ -41,6 +42,11 @@ def apply_weights(data: Dataset, class_weights: list[np.ndarray] | None) -> Data
         data = data.amend(weights.weigh_classes, class_weights)
         if not data.survey.max_weight:
             raise ValueError("class_weight leaves every row with a weight of zero.")
+    if not 1 / LARGEST_WEIGHT <= data.survey.max_weight <= LARGEST_WEIGHT:
+        raise ValueError(
+            f"The largest weight is {data.survey.max_weight:g}, but must lie between "
+            f"{1 / LARGEST_WEIGHT:g} and {LARGEST_WEIGHT:g}. Rescale the weights."
+        )
     if data.survey.n_groups and data.fingerprint["sample_weight"]:
         kept = np.unique(np.concatenate(inspect_rows(data, weights.weighted_groups)))
         if len(kept) < data.survey.n_groups:

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import types
 
 Column: TypeAlias = np.ndarray | pa.Array  # NumPy only for values that are plain numbers already
@@ -91,7 +90,11 @@ def _unusable(label: Any, held: Any) -> TypeError:
 
 def is_empty(column: Column) -> bool:
     """Whether every value is missing, in which case the column's type means nothing."""
-    return not pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py()
+    if isinstance(column, np.ndarray):
+        return bool(np.isnan(column).all())
+    return column.null_count == len(column) or (
+        types.is_floating(column.type) and is_empty(column.to_numpy(zero_copy_only=False))
+    )
 
 
 def to_numbers(column: Column, kind: str) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Vocabularies of categorical columns. Levels are held as text, whatever type they came in."""
 
+import warnings
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +14,7 @@ MAX_LEVELS = 1_000_000
 # alphabetical order could tell an out-of-bag row its label, so they count as missing.
 MAX_SINGLETONS = 32
 
+NO_LEVELS = pa.array([], TEXT)
 _NUMERAL = r"^-?\d+(\.\d+)?(e[-+]?\d+)?$"
 
 
@@ -36,7 +39,9 @@ def add_counts(blocks: list[pa.Table | None]) -> pa.Table | None:
     return table if len(table) <= MAX_LEVELS else None
 
 
-def spells_numbers(counts: pa.Table, even_if_whole: bool) -> bool:
+def spells_numbers(counts: pa.Table | None, even_if_whole: bool) -> bool:
+    if counts is None:
+        return False
     try:
         numbers = counts["level"].cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
@@ -44,15 +49,28 @@ def spells_numbers(counts: pa.Table, even_if_whole: bool) -> bool:
     return even_if_whole or bool((numbers > np.floor(numbers)).any())
 
 
-def choose_levels(counts: pa.Table) -> pa.Array:
+def choose_levels(counts: pa.Table | None, label: str) -> pa.Array:
     """The vocabulary, in numerical order if it has one and otherwise alphabetical."""
-    levels, repeated = counts["level"].combine_chunks(), counts["count"].to_numpy() > 1
-    if np.count_nonzero(~repeated) > MAX_SINGLETONS:
-        levels = levels.filter(repeated)
+    if counts is None:
+        _warn_unused(label, f"more than {MAX_LEVELS:,} distinct values, and is left unused")
+        return NO_LEVELS
+    levels, rows = counts["level"].combine_chunks(), counts["count"].to_numpy()
+    if (n_singletons := np.count_nonzero(rows == 1)) > MAX_SINGLETONS:
+        levels = levels.filter(rows > 1)
+        if n_singletons > rows.sum() / 2:
+            _warn_unused(label, "mostly values that occur once, which count as missing")
     levels = levels.sort()
     if pc.all(pc.match_substring_regex(levels, _NUMERAL)).as_py():
         return levels.take(pc.sort_indices(levels.cast(pa.float64())))
     return levels
+
+
+def _warn_unused(label: str, reason: str) -> None:
+    warnings.warn(
+        f"Column {label} has {reason}. Drop it if it is an identifier, and convert it if it is "
+        "text that holds numbers or dates.",
+        stacklevel=2,
+    )
 
 
 def level_codes(column: Column, levels: pa.Array) -> np.ndarray:

@@ -1,7 +1,6 @@
 """What a fit learns about the columns, and how any later table becomes the same numbers."""
 
 import logging
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,11 +15,12 @@ from daskforest.tables.columns import (
     TEXT,
     Column,
     fits_float32,
+    is_empty,
     kind_of,
     to_numbers,
 )
 from daskforest.tables.levels import (
-    MAX_LEVELS,
+    NO_LEVELS,
     add_counts,
     choose_levels,
     count_levels,
@@ -29,6 +29,8 @@ from daskforest.tables.levels import (
 )
 
 logger = logging.getLogger("daskforest")
+
+EMPTY = "empty"  # every value in the block is missing, so its type means nothing
 
 
 class Sighting(NamedTuple):
@@ -125,8 +127,12 @@ def survey_columns(block: Any) -> dict[int, Sighting]:
         return {}
     survey = {}
     for at, column in enumerate(containers.split_columns(block)):
+        if isinstance(column, np.ndarray):
+            continue
         kind = kind_of(column)
-        if kind == CATEGORY:
+        if is_empty(column):
+            survey[at] = Sighting(EMPTY)
+        elif kind == CATEGORY:
             survey[at] = Sighting(kind, count_levels(column), column.type == TEXT)
         elif kind and kind != NUMBER:
             survey[at] = Sighting(kind)
@@ -137,22 +143,18 @@ def learn_schema(table: Any, surveys: list[dict[int, Sighting]]) -> Schema:
     """The schema of a table, from the survey of each of its blocks."""
     schema = Schema(containers.count_columns(table), containers.feature_names(table))
     for at in sorted(set().union(*surveys)):
-        seen = [survey[at] for survey in surveys if at in survey]
+        seen = [survey[at] for survey in surveys if at in survey and survey[at].kind != EMPTY]
+        if not seen:
+            if all(at in survey for survey in surveys):  # so that any type may come later
+                schema.kinds[at], schema.levels[at] = CATEGORY, NO_LEVELS
+            continue
         if seen[0].kind != CATEGORY:
             schema.kinds[at] = seen[0].kind
             continue
         counts = add_counts([one.counts for one in seen if one.kind == CATEGORY])
-        if counts is None:
-            warnings.warn(
-                f"Column {schema.label(at)} has more than {MAX_LEVELS:,} distinct values and is "
-                "left unused. Group its values or make it numeric if it matters.",
-                stacklevel=2,
-            )
         # In a frame, whole numbers kept as text are codes. An array has no types to say so.
-        elif seen[0].plain_text and spells_numbers(counts, not containers.is_frame(table)):
+        if seen[0].plain_text and spells_numbers(counts, not containers.is_frame(table)):
             logger.info("Column %s is text that spells numbers; read as numbers", schema.label(at))
-            continue
-        schema.kinds[at] = CATEGORY
-        schema.levels[at] = pa.array([], TEXT) if counts is None else choose_levels(counts)
-        logger.info("Column %s has %d levels", schema.label(at), len(schema.levels[at]))
+        else:
+            schema.kinds[at], schema.levels[at] = CATEGORY, choose_levels(counts, schema.label(at))
     return schema

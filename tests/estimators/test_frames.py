@@ -67,7 +67,8 @@ def test_columns_are_matched_by_name(frame, no_compute):
 def test_an_identifier_is_cheap_and_tells_out_of_bag_rows_nothing(rng):
     y = np.repeat([0, 1], 1000)  # sorted, so the order of the identifiers gives the label away
     X = pd.DataFrame({"noise": rng.random(2000), "id": [f"row-{n:05}" for n in range(2000)]})
-    model = classifier(30, oob_score=True).fit(X, y)
+    with pytest.warns(UserWarning, match="'id' has mostly values that occur once"):
+        model = classifier(30, oob_score=True).fit(X, y)
     assert model.oob_score_ == pytest.approx(0.5, abs=0.05)
     assert len(pickle.dumps(model)) < 1.2 * len(
         pickle.dumps(classifier(30, oob_score=True).fit(X[["noise"]], y))

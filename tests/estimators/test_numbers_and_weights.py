@@ -69,6 +69,7 @@ def test_infinities_are_extremes_apart_from_nan():
         (classifier, [0, 1, 1], [1, -1, 1], "negative"),
         (classifier, [0, 1, 1], [1, np.nan, 1], "sample_weight contains NaN"),
         (classifier, [0, 1, 1], [0, 0, 0], "zero for all rows"),
+        (classifier, [0, 1, 1], [1e-320] * 3, "Rescale the weights"),
     ],
 )
 def test_bad_targets_and_weights_are_named(make, y, weights, cause):

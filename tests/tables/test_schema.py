@@ -161,7 +161,16 @@ def test_lists_and_arrays_of_mixed_rows():
 
 def test_identifiers_are_missing_and_repeated_values_are_kept():
     frame = column([f"id{n}" for n in range(100)] + ["guest"] * 2)
-    assert_array_equal(encode(learn(frame), frame).ravel(), [NAN] * 100 + [0, 0])
+    with pytest.warns(UserWarning, match="'x' has mostly values that occur once"):
+        schema = learn(frame)
+    assert_array_equal(encode(schema, frame).ravel(), [NAN] * 100 + [0, 0])
+
+
+def test_a_column_with_no_values_has_no_type():
+    nothing = column([None, None], "string")
+    assert np.isnan(encode(learn(nothing), column(["ash", "elm"]))).all()
+    assert np.isnan(encode(learn(nothing), column([1.5]))).all()
+    assert_array_equal(encode(learn(nothing, column([2])), column([3])), [[3]])
 
 
 def test_a_column_past_the_limit_on_levels_is_left_unused(monkeypatch):
