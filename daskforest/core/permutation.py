@@ -4,7 +4,6 @@ A row can change leaf only if its path tests a replaced feature and the new valu
 those rows are walked again, and only from the first node that makes such a test.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,13 +19,14 @@ from daskforest.core.traversal import GROUP, U, _descend, walking_space
 from daskforest.core.tree import LEAF, Tree
 
 TILE_CELLS = 1 << 20
-UNTESTED = -1
+UNTESTED = np.iinfo(np.uint32).max
 
 
 class _Walker(NamedTuple):
     nodes: tuple  # as the walk reads them
     values: NodeValues
     space: np.ndarray
+    tested: np.ndarray  # the rows of a group that test a set, and the nodes where they first do
     residual: np.ndarray
 
 
@@ -34,10 +34,10 @@ class _Tile(NamedTuple):
     """Some rows, and what happens to them before any is changed."""
 
     X: np.ndarray
-    cells: np.ndarray  # the same memory
+    cells: np.ndarray  # a flat copy for the walk, into which borrowed values are written
     truth: Truth
     error: np.ndarray
-    first_test: np.ndarray  # sets x rows: the highest node on the row's path that tests the set
+    first_test: np.ndarray  # columns x rows: the highest node on the row's path to test the column
 
 
 def error_increases(
@@ -46,59 +46,57 @@ def error_increases(
     truth: Truth,
     rows: np.ndarray,
     donors: Any,
-    picks: Sequence[np.ndarray],
-    membership: sparse.csr_array,
+    picks: np.ndarray,
+    membership: sparse.csc_array,
+    n_repeats: int,
 ) -> np.ndarray:
     """For each set of features, the weighted sum over `rows` of the rise in squared error.
 
-    `membership` is features x sets. In repeat r, row `rows[i]` borrows from `donors[picks[r][i]]`;
-    the result is the mean over repeats. X and `donors` are CSR or row-major.
+    `membership` is features x sets. Row `rows[i]` borrows from `donors[picks[i]]`, and in each
+    further repeat from the next pick. X and `donors` are CSR or row-major.
     """
     increases = np.zeros(membership.shape[1])
     if tree.n_nodes == 1:
         return increases
-    plain, columns = _on_own_columns(tree)
-    extent = measure_trees([plain])
-    dtype = np.result_type(X.dtype, donors.dtype, "f4" if extent.fits_32_bits else "f8")
-    layout = lay_out([plain], extent, dtype)
-    nodes = layout.words, layout.floats, U(layout.column_bits)
-    walker = _Walker(nodes, NodeValues.stored(tree), walking_space(), np.zeros(tree.width))
-
+    # From here on, the table is only the columns that this tree tests, with levels put in order.
     splits = np.flatnonzero(tree.is_split)
-    split_feature = plain.feature[splits].astype(np.intp)
-    by_feature = membership if len(columns) == X.shape[1] else membership[columns]
-    by_set, orders = by_feature.tocsc(), tree.level_orders()
+    is_used = np.bincount(tree.feature[splits], minlength=X.shape[1]) > 0
+    columns, column_of = np.flatnonzero(is_used), np.append(np.cumsum(is_used) - 1, LEAF)
+    node_column, is_member = column_of.take(tree.feature), is_used[membership.indices]
+    first_member = np.append(0, np.cumsum(is_member))[membership.indptr]
+    sets = first_member, column_of[membership.indices[is_member]]
+    orders = {column_of[f]: order for f, order in tree.level_orders().items() if is_used[f]}
+    walker, dtype = _walker(tree, node_column, np.result_type(X.dtype, donors.dtype))
 
     def read(table: Any, which: np.ndarray) -> np.ndarray:
         part = _take(table, which, columns).astype(dtype, "C", copy=False)
-        for place in np.flatnonzero(np.isin(columns, list(orders))) if orders else ():
-            part[:, place] = in_tree_order(part[:, place], orders[columns[place]])
+        for column, positions in orders.items():
+            part[:, column] = in_tree_order(part[:, column], positions)
         return part
 
-    tile_rows = max(GROUP, TILE_CELLS // max(len(columns), len(increases)))
+    tile_rows = max(GROUP, TILE_CELLS // len(columns))
     for start in range(0, len(rows), tile_rows):
         span = slice(start, start + tile_rows)
-        own, own_truth = read(X, rows[span]), Truth(*(a.take(rows[span], 0) for a in truth))
-        first_test = np.full((len(increases), len(own)), UNTESTED, np.int32)
-        tile = _Tile(own, own.ravel(), own_truth, np.empty(len(own)), first_test)
-        _trace_paths(walker, tile, splits, split_feature, by_feature.indptr, by_feature.indices)
-        own_gaps = np.isnan(own).any()
-        for pick in picks:
-            borrowed = read(donors, pick[span])
-            gaps = bool(own_gaps or np.isnan(borrowed).any())
-            _add_increases(walker, tile, borrowed, gaps, by_set.indptr, by_set.indices, increases)
-    return increases / len(picks)
+        own, borrowed = read(X, rows[span]), read(donors, picks[span])
+        own_truth = Truth(*(array.take(rows[span], axis=0) for array in truth))
+        first_test = np.full((len(columns), len(own)), UNTESTED, np.uint32)
+        tile = _Tile(own, own.flatten(), own_truth, np.empty(len(own)), first_test)
+        _trace_paths(walker, tile, splits, node_column)
+        gaps = bool(np.isnan(own).any() or np.isnan(borrowed).any())
+        _add_increases(walker, tile, borrowed, gaps, sets, int(n_repeats), increases)
+    return increases / n_repeats
 
 
-def _on_own_columns(tree: Tree) -> tuple[Tree, np.ndarray]:
-    """The tree as it would be on a table of only the columns it tests, with levels put in order."""
-    is_used = np.bincount(tree.feature[tree.is_split]) > 0
-    feature = np.where(tree.is_split, (np.cumsum(is_used) - 1)[tree.feature], LEAF)
+def _walker(tree: Tree, node_column: np.ndarray, dtype: np.dtype) -> tuple[_Walker, np.dtype]:
     none = np.empty(0, np.int32)
     plain = replace(
-        tree, feature=feature, ordered_features=none, level_count=none, level_position=none
+        tree, feature=node_column, ordered_features=none, level_count=none, level_position=none
     )
-    return plain, np.flatnonzero(is_used)
+    extent = measure_trees([plain])
+    layout = lay_out([plain], extent, dtype if extent.fits_32_bits else np.dtype(np.float64))
+    nodes = layout.words, layout.floats, U(layout.column_bits)
+    space = walking_space(), np.empty((2, GROUP + 1), np.uint32)
+    return _Walker(nodes, NodeValues.stored(tree), *space, np.zeros(tree.width)), nodes[1].dtype
 
 
 def _take(X: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -108,14 +106,7 @@ def _take(X: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _trace_paths(
-    walker: _Walker,
-    tile: _Tile,
-    splits: np.ndarray,
-    split_feature: np.ndarray,
-    first_set: np.ndarray,
-    sets: np.ndarray,
-) -> None:
+def _trace_paths(walker: _Walker, tile: _Tile, splits: np.ndarray, node_column: np.ndarray) -> None:
     n_rows, space = len(tile.X), walker.space
     for start in range(0, n_rows, GROUP):
         n = min(GROUP, n_rows - start)
@@ -126,10 +117,8 @@ def _trace_paths(
             row, node = start + place, np.int64(space[3, place])
             tile.error[row] = _squared_error(walker, node, tile.truth, row)
             while node > 0:
-                split = U((node - 1) >> 1)
-                feature, node = U(split_feature[split]), splits[split]
-                for entry in range(U(first_set[feature]), U(first_set[feature + U(1)])):
-                    tile.first_test[U(sets[entry]), U(row)] = node
+                node = splits[U((node - 1) >> 1)]
+                tile.first_test[U(node_column[U(node)]), U(row)] = node
 
 
 @kernel
@@ -138,56 +127,70 @@ def _add_increases(
     tile: _Tile,
     borrowed: np.ndarray,
     gaps: bool,
-    first_member: np.ndarray,
-    members: np.ndarray,
+    sets: tuple[np.ndarray, np.ndarray],
+    n_repeats: int,
     increases: np.ndarray,
 ) -> None:
-    """A set's values are swapped in, the rows walked, and the values swapped out again."""
-    n_rows, space = len(tile.X), walker.space
-    leaves, picked = space[3], space[4]
+    (first_member, members), n_rows = sets, len(tile.X)
+    leaves, changed = walker.space[3], walker.space[4]
     for start in range(0, n_rows, GROUP):  # these rows stay in cache for all the sets
         for chosen in range(len(increases)):
             columns = members[first_member[chosen] : first_member[chosen + 1]]
-            first_test, n_tested, n = tile.first_test[chosen], U(0), U(0)
-            for row in range(U(start), U(min(start + GROUP, n_rows))):
-                picked[n_tested] = row
-                n_tested += U(first_test[row] != UNTESTED)
-            for row in picked[:n_tested]:
-                picked[n] = row
-                _enter(space, n, tile, row, first_test[row])
-                n += U(_swap(tile.X, borrowed, row, columns))
-            if gaps:  # constant arguments, so that each call is compiled for its case
-                _descend(walker.nodes, tile.cells, np.int64(n), space, True)
-            else:
-                _descend(walker.nodes, tile.cells, np.int64(n), space, False)
-            increase = 0.0
-            for place, row in enumerate(picked[:n]):
-                _swap(tile.X, borrowed, row, columns)
-                error = _squared_error(walker, leaves[place], tile.truth, row)
-                increase += tile.truth.weight[row] * (error - tile.error[row])
-            increases[chosen] += increase
+            n_tested = _list_tested(tile, start, min(start + GROUP, n_rows), columns, walker.tested)
+            for repeat in range(n_repeats):
+                n, turn = U(0), U(repeat % n_rows)
+                for place in range(n_tested):
+                    row = U(walker.tested[0, place])
+                    donor = row + turn - U(n_rows) * U(row + turn >= U(n_rows))
+                    if _copy_cells(borrowed[donor], columns, tile, row):
+                        changed[n] = row
+                        _enter(walker.space, n, tile, row, walker.tested[1, place])
+                        n += U(1)
+                if gaps:  # constant arguments, so that each call is compiled for its case
+                    _descend(walker.nodes, tile.cells, np.int64(n), walker.space, True)
+                else:
+                    _descend(walker.nodes, tile.cells, np.int64(n), walker.space, False)
+                increase = 0.0
+                for place in range(n):
+                    row = U(changed[place])
+                    _copy_cells(tile.X[row], columns, tile, row)
+                    error = _squared_error(walker, leaves[place], tile.truth, row)
+                    increase += tile.truth.weight[row] * (error - tile.error[row])
+                increases[chosen] += increase
 
 
 @step
-def _enter(space: np.ndarray, place: Any, tile: _Tile, row: int, node: int) -> None:
-    space[0, place], space[1, place], space[2, place] = place, row * tile.X.shape[1], node
+def _list_tested(tile: _Tile, start: int, stop: int, columns: np.ndarray, out: np.ndarray) -> Any:
+    n = U(0)
+    for row in range(U(start), U(stop)):
+        node = np.uint32(UNTESTED)
+        for member in range(len(columns)):  # higher nodes have lower numbers
+            node = min(node, tile.first_test[U(columns[member]), row])
+        out[0, n], out[1, n] = row, node
+        n += U(node != UNTESTED)
+    return n
 
 
 @step
-def _swap(own: np.ndarray, borrowed: np.ndarray, row: int, columns: np.ndarray) -> bool:
+def _enter(space: np.ndarray, place: Any, tile: _Tile, row: Any, node: int) -> None:
+    space[0, place], space[1, place], space[2, place] = place, U(row) * U(tile.X.shape[1]), node
+
+
+@step
+def _copy_cells(source: np.ndarray, columns: np.ndarray, tile: _Tile, row: Any) -> bool:
     """Says whether that changed the row."""
-    differs = False
+    differs, first_cell = False, row * U(len(source))
     for member in range(len(columns)):
         column = U(columns[member])
-        own[row, column], borrowed[row, column] = borrowed[row, column], own[row, column]
-        differs |= own[row, column] != borrowed[row, column]
+        differs |= tile.cells[first_cell + column] != source[column]
+        tile.cells[first_cell + column] = source[column]
     return differs
 
 
 @step
-def _squared_error(walker: _Walker, leaf: Any, truth: Truth, row: int) -> float:
+def _squared_error(walker: _Walker, leaf: Any, truth: Truth, row: Any) -> float:
     residual, error = walker.residual, 0.0
-    if len(residual) == 1:  # the commonest case, at a third of the cost
+    if len(residual) == 1:  # the commonest case needs no loops
         return (walker.values.value[U(walker.values.first_entry[leaf])] - truth.value[row, 0]) ** 2
     add_value(walker.values, leaf, residual)
     subtract_truth(residual, truth, row)

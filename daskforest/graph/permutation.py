@@ -39,7 +39,7 @@ def shuffled_error_increases(
     forest: Forest,
     sampling: Sampling,
     n_classes: tuple[int, ...],
-    membership: sparse.csr_array,
+    membership: sparse.csc_array,
     n_repeats: int,
     seed: int,
 ) -> np.ndarray:
@@ -76,7 +76,7 @@ def _shuffle_block(
     forest: Forest,
     n_classes: tuple[int, ...],
     pool: _Pool,
-    membership: sparse.csr_array,
+    membership: sparse.csc_array,
     n_repeats: int,
     seed: int,
 ) -> np.ndarray:
@@ -88,9 +88,11 @@ def _shuffle_block(
         scored = np.flatnonzero(_unseen(rows, sampler, tree.key))
         donors = np.flatnonzero(pool.unseen[index])
         if len(scored) and len(donors):
-            random = np.random.default_rng([seed, tree.key])  # every block draws the same shuffles
+            random = np.random.default_rng([seed, tree.key])  # every block draws the same shuffle
             turns = (pool.earlier[rows.first_row][index] + np.arange(len(scored))) % len(donors)
-            picks = [random.permutation(donors)[turns] for _ in range(n_repeats)]
-            totals[:-1, index] = error_increases(tree, X, truth, scored, pool.X, picks, membership)
+            picks = random.permutation(donors)[turns]
+            totals[:-1, index] = error_increases(
+                tree, X, truth, scored, pool.X, picks, membership, n_repeats
+            )
             totals[-1, index] = truth.weight[scored].sum() * rows.y.shape[1]
     return totals

@@ -65,11 +65,11 @@ def oob_importance(
     return Importances(metric_name(model), names, mean, spread / np.sqrt(n_trees), by_tree)
 
 
-def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csr_array]:
+def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csc_array]:
     """The sets' names, and a matrix of features x sets that marks their members."""
     column_names = feature_names(schema)
     if features is None:
-        return column_names, sparse.eye_array(schema.n_features, format="csr")
+        return column_names, sparse.eye_array(schema.n_features, format="csc")
     labelled = isinstance(features, Mapping)
     given = features.values() if labelled else _as_list(features)
     places = {name: place for place, name in enumerate(column_names)}
@@ -79,7 +79,7 @@ def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csr_arr
     joined = (" + ".join(column_names[place] for place in members) for members in sets)
     pairs = np.array([(place, number) for number, one in enumerate(sets) for place in one], "int32")
     shape = schema.n_features, len(sets)
-    membership = sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), shape)
+    membership = sparse.csc_array((np.ones(len(pairs)), tuple(pairs.T)), shape)
     return list(map(str, features if labelled else joined)), membership
 
 
