@@ -15,7 +15,8 @@ from daskforest.graph.blocks import Blocks, is_lazy, summarise
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.runner import Runner
 from daskforest.tables import containers, targets, weights
-from daskforest.tables.schema import Schema, learn_schema, survey_columns
+from daskforest.tables.schema import Schema
+from daskforest.tables.survey import learn_schema, survey_columns
 from daskforest.tables.targets import Target
 
 

@@ -1,9 +1,10 @@
 """A forest's trees as real scikit-learn trees, with the same node numbers."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 
 from daskforest.core.tree import LEAF, Tree
 from daskforest.estimators.fitted import Fitted, UnavailableError
@@ -24,7 +25,7 @@ def sklearn_trees(model: Any) -> list:
     """They agree with the forest on every float32 row; scikit-learn rounds other rows to that."""
     fitted, template = model._fitted, tree_template(model).set_params(random_state=None)
     _refuse_what_cannot_be_held(fitted)
-    return [_convert(tree, clone(template), fitted) for tree in fitted.forest.trees]
+    return [_convert(tree, copy(template), fitted) for tree in fitted.forest.trees]
 
 
 def _refuse_what_cannot_be_held(fitted: Fitted) -> None:

@@ -26,6 +26,7 @@ _TESTS_BY_KIND = {
     DURATION: (types.is_duration, types.is_time),
 }
 _OTHER_TEXT = {pa.string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
+_TRUTHS = pa.array(["false", "true"], TEXT)
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0}
 
 
@@ -116,6 +117,8 @@ def to_numbers(column: Column, kind: str) -> np.ndarray:
 
 
 def _as_floats(column: pa.Array) -> np.ndarray:
+    if column.type == TEXT and pc.all(pc.is_in(pc.utf8_lower(column.drop_null()), _TRUTHS)).as_py():
+        column = column.cast(pa.bool_())  # Dask makes text of a column of booleans with gaps
     if not (types.is_floating(column.type) or types.is_integer(column.type)):
         # Arrow rounds decimals correctly only by way of text.
         column = column.cast(TEXT) if types.is_decimal(column.type) else column

@@ -78,8 +78,10 @@ def level_codes(column: Column, levels: pa.Array) -> np.ndarray:
     if kind_of(column) != CATEGORY:
         if not len(levels) or is_empty(column):
             return np.full(len(column), np.nan, np.float32)
-        _check_could_be_levels(column, levels)
         column = pc.dictionary_encode(column)
+        if types.is_boolean(column.type.value_type):
+            levels = pc.utf8_lower(levels)
+        _check_could_be_levels(column.dictionary, levels)
     if types.is_dictionary(column.type):
         codes = pc.index_in(_as_text(column.dictionary), levels).take(column.indices)
     else:

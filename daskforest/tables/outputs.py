@@ -15,7 +15,8 @@ def predictions(target: Target, n_trees: int, sums: np.ndarray) -> np.ndarray:
 
 
 def probabilities(columns: slice, n_trees: int, sums: np.ndarray) -> np.ndarray:
-    return sums[:, columns] / n_trees
+    shares = sums[:, columns]
+    return np.divide(shares, n_trees, out=shares)
 
 
 def as_array(finish: Callable | None, result: np.ndarray, _block: Any) -> np.ndarray:

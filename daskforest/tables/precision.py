@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from daskforest.core.tree import Tree
 from daskforest.graph.rows import Rows
 
-PROBE_ROWS = 256
+PROBE_ROWS, WIDE_PROBE_ROWS, WIDE = 256, 32, 1000
 # Gaps between neighbouring values, relative to the values. float32 resolves about 2**-24.
 NARROW_GAP, NARROW_SHARE = 2.0**-18, 0.02
 TINY_GAP = 2.0**-34  # chance does not bring two of the probe's values this close
@@ -20,7 +20,8 @@ TINY_GAP = 2.0**-34  # chance does not bring two of the probe's values this clos
 def crowded_features(rows: Rows, _sampler: None) -> list[int]:
     if rows.first_row or rows.X.dtype == np.float32:
         return []
-    probe, features = rows.X[:PROBE_ROWS], np.arange(rows.X.shape[1])
+    features = np.arange(rows.X.shape[1])
+    probe = rows.X[: WIDE_PROBE_ROWS if len(features) > WIDE else PROBE_ROWS]
     if sp.issparse(probe):
         probe = probe.tocsc()
         features = np.flatnonzero(np.diff(probe.indptr) > 1)
@@ -40,9 +41,9 @@ def crowded_features(rows: Rows, _sampler: None) -> list[int]:
 
 def split_too_finely(rows: Rows, _sampler: None, thresholds: dict[int, np.ndarray]) -> list[int]:
     """The features where one of the sorted thresholds parts values that are equal as float32."""
-    found = []
+    X, found = rows.X.tocsc() if sp.issparse(rows.X) else rows.X, []
     for feature, cuts in thresholds.items():
-        column = rows.X[:, [feature]]
+        column = X[:, [feature]]
         values = np.unique(column.toarray() if sp.issparse(column) else column)
         with np.errstate(over="ignore"):
             rounded = values.astype(np.float32)

@@ -1,8 +1,7 @@
-"""What a fit learns about the columns, and how any later table becomes the same numbers."""
+"""What a fit has learnt about the columns, and how any later table becomes the same numbers."""
 
-import logging
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,33 +11,13 @@ from daskforest.tables import containers
 from daskforest.tables.columns import (
     CATEGORY,
     NUMBER,
-    TEXT,
     Column,
     fits_float32,
-    is_empty,
-    kind_of,
     to_numbers,
 )
 from daskforest.tables.levels import (
-    NO_LEVELS,
-    add_counts,
-    choose_levels,
-    count_levels,
     level_codes,
-    spells_numbers,
 )
-
-logger = logging.getLogger("daskforest")
-
-EMPTY = "empty"  # every value in the block is missing, so its type means nothing
-
-
-class Sighting(NamedTuple):
-    """What one block shows of a column that is not numeric."""
-
-    kind: str
-    counts: pa.Table | None = None  # of a category's levels
-    plain_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,41 +99,3 @@ def _float_matrix(matrix: Any) -> Any:
         narrow = fits_float32(matrix.data if is_sparse else matrix)
         matrix = matrix.astype(np.float32 if narrow else np.float64)
     return matrix
-
-
-def survey_columns(block: Any) -> dict[int, Sighting]:
-    if containers.is_numeric(block):
-        return {}
-    survey = {}
-    for at, column in enumerate(containers.split_columns(block)):
-        if isinstance(column, np.ndarray):
-            continue
-        kind = kind_of(column)
-        if is_empty(column):
-            survey[at] = Sighting(EMPTY)
-        elif kind == CATEGORY:
-            survey[at] = Sighting(kind, count_levels(column), column.type == TEXT)
-        elif kind and kind != NUMBER:
-            survey[at] = Sighting(kind)
-    return survey
-
-
-def learn_schema(table: Any, surveys: list[dict[int, Sighting]]) -> Schema:
-    """The schema of a table, from the survey of each of its blocks."""
-    schema = Schema(containers.count_columns(table), containers.feature_names(table))
-    for at in sorted(set().union(*surveys)):
-        seen = [survey[at] for survey in surveys if at in survey and survey[at].kind != EMPTY]
-        if not seen:
-            if all(at in survey for survey in surveys):  # so that any type may come later
-                schema.kinds[at], schema.levels[at] = CATEGORY, NO_LEVELS
-            continue
-        if seen[0].kind != CATEGORY:
-            schema.kinds[at] = seen[0].kind
-            continue
-        counts = add_counts([one.counts for one in seen if one.kind == CATEGORY])
-        # In a frame, whole numbers kept as text are codes. An array has no types to say so.
-        if seen[0].plain_text and spells_numbers(counts, not containers.is_frame(table)):
-            logger.info("Column %s is text that spells numbers; read as numbers", schema.label(at))
-        else:
-            schema.kinds[at], schema.levels[at] = CATEGORY, choose_levels(counts, schema.label(at))
-    return schema

@@ -35,7 +35,7 @@ class Target:
         values = _as_columns(block)
         if not self.classes:
             return np.ascontiguousarray(values, np.float64)
-        return np.column_stack(list(map(find_codes, values.T, self.classes)))
+        return np.column_stack(list(map(find_known, values.T, self.classes)))
 
     def likeliest(self, values: np.ndarray) -> np.ndarray:
         """The code of each output's likeliest class, rows by outputs."""
@@ -134,12 +134,15 @@ def join_distinct(blocks: Sequence[np.ndarray], name: str) -> np.ndarray:
     return blocks[0] if len(blocks) == 1 else distinct(np.concatenate(blocks), name)
 
 
-def find_codes(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The place of each value in `known`, which is sorted and holds them all."""
+def find_known(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The place of each value in `known`, the sorted values that an earlier read found."""
+    places: Any = slice(None)
     if values.dtype == object:  # hashing Python objects is far quicker than comparing them
-        places, values = pd.factorize(values)
-        return np.searchsorted(known, values).astype(np.int32)[places]
-    return np.searchsorted(known, values).astype(np.int32)
+        places, values = pd.factorize(values, use_na_sentinel=False)
+    codes = np.searchsorted(known, values).astype(np.int32)
+    if len(codes) and (known.take(codes, mode="clip") != values).any():
+        raise ValueError("The input changed between two reads. Persist it, or fix its seed.")
+    return codes[places]
 
 
 def _refuse_missing(values: np.ndarray, name: str) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskforest.core.sampling import in_units
 from daskforest.graph.rows import Rows
-from daskforest.tables.targets import distinct, find_codes
+from daskforest.tables.targets import distinct, find_known
 
 
 def encode_weights(block: Any) -> np.ndarray:
@@ -32,7 +32,7 @@ def survey_groups(block: Any) -> np.ndarray:
 
 
 def encode_groups(block: Any, known: np.ndarray) -> np.ndarray:
-    return find_codes(np.asarray(block), known)
+    return find_known(np.asarray(block), known)
 
 
 def total_weight(rows: Rows, _sampler: None, unit: float) -> float:
@@ -66,8 +66,8 @@ def weighted_groups(rows: Rows, _sampler: None) -> np.ndarray:
 def keep_groups(rows: Rows, kept: np.ndarray) -> tuple[Any, np.ndarray]:
     """Number the groups in `kept` from 0, and the others -1."""
     assert rows.groups is not None
-    codes = np.where(np.isin(rows.groups, kept), find_codes(rows.groups, kept), -1)
-    return rows.weights, codes
+    codes = np.where(np.isin(rows.groups, kept), kept.searchsorted(rows.groups), -1)
+    return rows.weights, codes.astype(np.int32)
 
 
 def weights_and_groups(rows: Rows, _sampler: None) -> tuple[Any, Any]:

@@ -42,6 +42,13 @@ def test_unequal_totals_are_both_given():
         regressor().fit(da.ones((90, 2), chunks=30), da.ones(80, chunks=40))
 
 
+def test_labels_that_change_between_reads_are_refused():
+    labels = iter([[0, 1], [0, 5]])
+    y = da.from_delayed(dask.delayed(lambda: np.array(next(labels)))(), (2,), int)
+    with pytest.raises(ValueError, match="changed between two reads"):
+        classifier().fit(np.eye(2), y)
+
+
 def test_parquet_files_give_the_forest_that_pandas_gives(frame, tmp_path, client):
     dd.from_pandas(frame, 16).to_parquet(tmp_path)
     lazy = dd.read_parquet(tmp_path)

@@ -154,6 +154,7 @@ def test_friedman_mse_is_a_deprecated_name(numbers):
     with pytest.warns(FutureWarning, match="friedman_mse"):
         old = clone(model).set_params(criterion="friedman_mse").fit(X, y)
     assert old.forest_.trees == model.fit(X, y).forest_.trees
+    assert len(old.estimators_) == 2
 
 
 def test_reading_estimators_leaves_the_pickle_small(numbers):

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from daskforest.tables import levels
 from daskforest.tables.containers import as_table
-from daskforest.tables.schema import learn_schema, survey_columns
+from daskforest.tables.survey import learn_schema, survey_columns
 
 NAN = np.nan
 
@@ -151,6 +151,12 @@ def test_unusual_categories(values):
 def test_text_that_spells_fractions_is_numeric_but_codes_are_not():
     frame = pd.DataFrame({"price": ["1.5", "10", None], "postcode": ["02139", "10001", None]})
     assert_array_equal(encode(learn(frame), frame), [[1.5, 0], [10, 1], [NAN, NAN]])
+
+
+def test_booleans_match_the_text_that_dask_makes_of_them():
+    flags, text = column([True, None, False]), column(["True", None, "False"])
+    for fitted, later in [(flags, text), (text, flags)]:
+        assert_array_equal(encode(learn(fitted), later).ravel(), [1, NAN, 0])
 
 
 def test_lists_and_arrays_of_mixed_rows():
