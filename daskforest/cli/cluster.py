@@ -35,7 +35,8 @@ def connected(options: dict[str, Any]) -> Iterator[None]:
 
 
 def local_cluster() -> Any:
-    """A client of one worker that spills to disk, closed to the machine's other users."""
+    """A worker that spills to disk. Within this process, no other user can send it code."""
     from distributed import Client
 
-    return Client(n_workers=1, processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    http = "127.0.0.1:0"
+    return Client(processes=False, dashboard_address=http, worker_dashboard_address=http)

@@ -21,7 +21,7 @@ TABLE_OPTIONS = [
     click.option(
         "--skip-rows", type=click.IntRange(0), default=0, help="CSV: lines above the header."
     ),
-    click.option("--block-size", default="32MB", help="Bytes to read at a time. Default: 32MB."),
+    click.option("--block-size", default="8MB", help="Bytes to read at a time. Default: 8MB."),
     click.option(
         "--scheduler",
         metavar="ADDRESS",

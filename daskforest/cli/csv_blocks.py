@@ -3,6 +3,8 @@
 import io
 import re
 import tempfile
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -57,17 +59,19 @@ class CsvBlock:
         return [converted[kind][name] for name, kind in requests]
 
     def _columns(self, names: list[str]) -> Columns:
+        counts, place_of = Counter(self.names), {name: at for at, name in enumerate(self.names)}
         for name in names:
-            if (n := self.names.count(name)) != 1:
+            if (n := counts[name]) != 1:
                 raise ValueError(f"{self.path} has {n} columns named {name!r}, and needs one")
+        places = {name: place_of[name] for name in names}
         with self._open() as file:
             if self.start:
                 file.seek(self.start)
             text = self._decode(io.BytesIO(file.read(self.size)))
         if self.size < 0 and len(self.names) > 1:
             text = self._without_footer(text)
-        columns = self._parse(text, skip=0 if self.start else self.header_line + 1).columns
-        return {name: columns[self.names.index(name)] for name in names}
+        table = self._parse(text, 0 if self.start else self.header_line + 1, places.values())
+        return dict(zip(places, table.columns, strict=True))
 
     def _open(self) -> IO[bytes]:
         return self.filesystem.open(self.path, compression="infer")
@@ -94,10 +98,12 @@ class CsvBlock:
             raise ValueError(f"the last row of {self.path} is a total, not data: remove it")
         return text
 
-    def _parse(self, text: str, skip: int, n_rows: int | None = None) -> pa.Table:
+    def _parse(
+        self, text: str, skip: int, places: Iterable[int], is_sample: bool = False
+    ) -> pa.Table:
         try:
             rows = duckdb.connect(config={"threads": 1}).read_csv(
-                io.StringIO(text),
+                io.BytesIO(text.encode()),
                 auto_detect=False,
                 header=False,
                 skiprows=skip,
@@ -106,9 +112,9 @@ class CsvBlock:
                 escapechar=self.escape,
                 columns={f"c{i}": "VARCHAR" for i in range(len(self.names))},
                 max_line_size=LONGEST_ROW,
-                ignore_errors=n_rows is not None,
+                ignore_errors=is_sample,  # its rows get their strict reading later
             )
-            return (rows if n_rows is None else rows.limit(n_rows)).to_arrow_table()
+            return rows.project(", ".join(f"c{at}" for at in places)).to_arrow_table()
         except duckdb.InvalidInputException as error:
             fault = re.search(r"(?s)Line: (\d+)\n.*\n([^\n]+)\n+Possible fixes", str(error))
             where = f", line {self.first_line + int(fault[1])}: {fault[2]}" if fault else ""
@@ -122,6 +128,8 @@ class CsvBlock:
         blank = next((i for i, line in enumerate(lines) if line.strip()), None)
         if blank is None:
             raise ValueError(f"{self.path} is empty")
+        while len(lines) > blank + 1 and sum(line.count('"') for line in lines[blank:]) % 2:
+            lines.pop()  # a sample that ends inside quotes would fit no dialect
         sample = "\n".join(lines[blank:])
         delimiter, escape, title_lines, columns = _sniff(sample)
         block = replace(
@@ -131,7 +139,7 @@ class CsvBlock:
             names=("",) * len(columns),
             header_line=skip + blank + title_lines,
         )
-        header = block._parse(sample, title_lines, n_rows=1).columns
+        header = block._parse(sample, title_lines, range(len(columns)), is_sample=True)[:1].columns
         if not len(header[0]):
             raise ValueError(f"{self.path} is not a regular CSV table: its header cannot be read")
         return replace(block, names=tuple(tidy(cell.fill_null(""))[0].as_py() for cell in header))

@@ -161,12 +161,12 @@ def _add_trees(
     width, outputs = trees[0].width, joined["target_ids"]
 
     # The operator's result is float32. Centred and scaled, a regression target loses nothing of
-    # its variation to a large offset, and cannot overflow.
+    # its variation to a large offset, and neither overflows nor vanishes.
     centre, scale = np.zeros(width), np.ones(width)
     for output in range(0 if target.classes else width):
         own = values[outputs == output]
         centre[output] = np.median(own)
-        scale[output] = 2.0 ** np.frexp(np.abs(own - centre[output]).max())[1]
+        scale[output] = 2.0 ** max(np.frexp(np.abs(own).max())[1] - 100, -900)
     weights = (values - centre[outputs]) / scale[outputs]
 
     sums = graph.add(
@@ -184,8 +184,9 @@ def _add_trees(
         else AttributeProto(name=name, type=AttributeProto.INTS, ints=items.tolist())
         for name, items in joined.items()
     )
-    mean = graph.add("Div", graph.add("Cast", sums, to=TensorProto.DOUBLE), len(trees) / scale)
-    return mean if target.classes else graph.add("Add", mean, centre)
+    sums = graph.add("Cast", sums, to=TensorProto.DOUBLE)
+    sums = graph.add("Add", sums, len(trees) * centre / scale)
+    return graph.add("Div", sums, len(trees) / scale)
 
 
 def _attributes(number: int, tree: Tree, columns: np.ndarray) -> dict[str, np.ndarray]:

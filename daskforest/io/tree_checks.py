@@ -67,4 +67,4 @@ def _check_levels(tree: Tree, n_levels: dict[int, int]) -> None:
         "a tree orders levels that the model does not have",
     )
     for positions in tree.level_orders().values():
-        require(_within(positions, 0, len(positions) - 1), "a tree puts a level out of range")
+        require(_within(positions, -1, len(positions) - 1), "a tree puts a level out of range")
