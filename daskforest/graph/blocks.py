@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from daskforest.graph.runner import Runner
-from daskforest.graph.tasks import share, tasks
+from daskforest.graph.tasks import merged, share, tasks
+
+Measured = tuple[list[int], Any]  # some blocks' lengths, and their summary
 
 
 def is_lazy(data: Any) -> bool:
@@ -58,27 +61,37 @@ class Blocks:
         edges = np.union1d(starts, bounds)
         sources = np.searchsorted(starts, edges[:-1], side="right") - 1
         slices = [
-            (self.parts[source], start - starts[source], stop - starts[source])
+            (
+                self.parts[source],
+                self.lengths[source],
+                start - starts[source],
+                stop - starts[source],
+            )
             for source, (start, stop) in zip(sources, pairwise(edges.tolist()), strict=True)
         ]
-        pieces = tasks("cut-rows", take_rows, slices)
+        pieces = tasks("cut-rows", _take_rows, slices)
         return [pieces[a:b] for a, b in pairwise(np.searchsorted(edges, bounds))]
 
 
-def summarise(runner: Runner, *jobs: tuple[Blocks, Callable]) -> list[list]:
-    """Each function's result on each of its blocks, in one pass that also finds their lengths."""
-    pending = [
-        one
-        for blocks, function in jobs
-        if blocks.lazy
-        for one in tasks("summarise", _measure, [(part, function) for part in blocks.parts])
-    ]
-    results = iter(runner.compute(pending, "Reading") if pending else ())
-    summaries = []
-    for blocks, function in jobs:
+def summarise(runner: Runner, *jobs: tuple) -> list[list]:
+    """For each job (blocks, function): the function's result on each block.
+
+    All jobs share one pass, which also finds the blocks' lengths. A job (blocks, function, merge)
+    has its results merged where they are made, by `merge(*results)`, and gives a list of one.
+    """
+    pending = []
+    for blocks, function, *merge in jobs:
         if blocks.lazy:
-            measured = [next(results) for _ in blocks.parts]
-            blocks.lengths = [length for length, _ in measured]
+            parts = tasks("summarise", _measure, [(part, function) for part in blocks.parts])
+            if merge:
+                parts = [merged("merge-summaries", partial(_merge_measured, *merge), parts)]
+            pending.append(parts)
+    results = iter(runner.compute([one for parts in pending for one in parts], "Reading"))
+    summaries = []
+    for blocks, function, *_ in jobs:
+        if blocks.lazy:
+            measured = [next(results) for _ in pending.pop(0)]
+            blocks.lengths = [length for lengths, _ in measured for length in lengths]
             summaries.append([summary for _, summary in measured])
         else:
             summaries.append([function(blocks.parts[0])])
@@ -92,13 +105,6 @@ def with_whole_rows(array: Any) -> Any:
 
 def count_rows(block: Any) -> int:
     return block.shape[0] if hasattr(block, "shape") else len(block)
-
-
-def take_rows(block: Any, start: int, stop: int) -> Any:
-    if stop - start == count_rows(block):
-        return block
-    rows = (block.tocsr() if is_sparse(block) else block)[start:stop]
-    return rows.copy()  # a view would hold the whole block in memory, unseen by Dask
 
 
 def join_rows(*pieces: Any) -> Any:
@@ -121,10 +127,27 @@ def count_bytes(matrix: Any) -> int:
     return 0 if matrix is None else matrix.nbytes
 
 
+def _take_rows(block: Any, length: int, start: int, stop: int) -> Any:
+    if count_rows(block) != length:
+        raise ValueError(
+            f"A block of the input has {count_rows(block)} rows where {length} were expected. "
+            "Its declared chunks are wrong, or it changes from one read to the next: correct the "
+            "chunks, or persist the input first."
+        )
+    if stop - start == length:
+        return block
+    rows = (block.tocsr() if is_sparse(block) else block)[start:stop]
+    return rows.copy()  # a view would hold the whole block in memory, unseen by Dask
+
+
 def _apply(block: Any, call: list) -> Any:
     function, arguments = call
     return function(block, *arguments)
 
 
-def _measure(block: Any, function: Callable) -> tuple[int, Any]:
-    return count_rows(block), function(block)
+def _measure(block: Any, function: Callable) -> Measured:
+    return [count_rows(block)], function(block)
+
+
+def _merge_measured(merge: Callable, *parts: Measured) -> Measured:
+    return [n for lengths, _ in parts for n in lengths], merge(*(summary for _, summary in parts))

@@ -44,7 +44,7 @@ class Dataset:
         self._amends: tuple[Dataset, list] | None = None  # another dataset, and the call to apply
         self.whole: Rows | None = None  # local input, which needs no blocks to be trained on
         if not X.lazy:
-            self.whole = Rows(*(self._local(table) for table in self._tables), 0)  # type: ignore[call-arg]
+            self.whole = Rows(X.parts[0], *map(self._local, (y, weights, groups)), 0)  # type: ignore[call-arg]
         elif runner.client is None:
             check_fits_locally(4 * self.n_rows * n_features)
         sparse = self.whole is not None and is_sparse(self.whole.X)

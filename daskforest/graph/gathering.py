@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 from daskforest.core.shards import NodeId, Shares
 from daskforest.core.trunk import Bud
 from daskforest.graph.rows import Rows
-from daskforest.graph.tasks import tasks
+from daskforest.graph.tasks import in_groups, tasks
 
 Load = list[Bud]  # what one task grows
 
@@ -49,10 +49,9 @@ def gather(
     calls = [(*pair, wanted) for pair in zip(blocks, shares, strict=True)]
     bundles = tasks("gather-rows", _take_rows, calls)
     if (size := ceil(len(bundles) / len(loads))) > 1:
-        groups = [bundles[at : at + size] for at in range(0, len(bundles), size)]
-        bundles = tasks("bundle-rows", join_gathered, groups)
+        bundles = tasks("bundle-rows", join_gathered, in_groups(bundles, size))
     pieces = tasks("deal-rows", _select, [(bundle, load) for load in places for bundle in bundles])
-    return [pieces[at : at + len(bundles)] for at in range(0, len(pieces), len(bundles))]
+    return in_groups(pieces, len(bundles))
 
 
 def join_gathered(*pieces: Gathered) -> Gathered:

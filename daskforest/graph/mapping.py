@@ -122,7 +122,7 @@ def _over_chunks(function: Callable, X: Any, shared: list, so_far: list, meta: A
     # An unfinished result is only ever passed on whole, so its declared shape is of no account.
     meta = np.empty(0) if meta is None else meta
     new_axes = dict(enumerate(meta.shape[1:], start=2))
-    inputs = [(with_whole_rows(X), (0, 1)), *((one, None) for one in shared)]
+    inputs: list[tuple] = [(with_whole_rows(X), (0, 1)), *((one, None) for one in shared)]
     inputs += [(one, (0,)) for one in so_far]
     return da.blockwise(
         partial(_on_only_chunk, function),

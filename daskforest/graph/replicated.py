@@ -18,7 +18,7 @@ from daskforest.core.tree import Tree
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
-from daskforest.graph.tasks import task, tasks
+from daskforest.graph.tasks import in_groups, task, tasks
 from daskforest.graph.workers import check_version
 
 RANK_CELLS = 1 << 17  # a smaller share of the table is ranked before a task has started
@@ -82,7 +82,7 @@ def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
         spans = list(pairwise(_even_bounds(data.n_features, n_groups)))
         calls = [(block, *span) for span in spans for block in blocks]
         columns = tasks("take-columns", _take_columns, calls)
-        groups = [columns[at : at + len(blocks)] for at in range(0, len(columns), len(blocks))]
+        groups = in_groups(columns, len(blocks))
         ranked = task("join-ranks", _join, *tasks("rank", _rank_columns, groups))
     return task("training-table", _pack, ranked, sampling, *labels)
 

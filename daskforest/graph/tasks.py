@@ -6,6 +6,8 @@ from uuid import uuid4
 
 from dask.delayed import Delayed, delayed
 
+MERGE_WIDTH = 8
+
 
 def share(value: Any, name: str) -> Delayed:
     """One key for a value, so that it travels once however many tasks use it.
@@ -31,6 +33,17 @@ def tasks(name: str, function: Callable, calls: Iterable[Sequence]) -> list[Dela
 
 def task(name: str, function: Callable, *arguments: Any) -> Delayed:
     return tasks(name, function, [arguments])[0]
+
+
+def merged(name: str, merge: Callable, parts: list[Delayed]) -> Delayed:
+    """`merge(*parts)`, a few at a time."""
+    while len(parts) > 1:
+        parts = tasks(name, merge, in_groups(parts, MERGE_WIDTH))
+    return parts[0]
+
+
+def in_groups(items: list, size: int) -> list[list]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 class _Opaque:
