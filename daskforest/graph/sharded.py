@@ -15,13 +15,12 @@ from daskforest.graph.dataset import Dataset
 from daskforest.graph.gathering import Gathered, Load, gather, join_gathered, pack_loads
 from daskforest.graph.plan import TASK_MEMORY_KEY, task_rows
 from daskforest.graph.rows import Rows
-from daskforest.graph.tasks import share, tasks
+from daskforest.graph.tasks import merged, share, tasks
 from daskforest.graph.workers import check_version
 
 MOST_TREES = 32  # in flight
 SHARE_BYTES = 8  # for each row that a tree in flight has drawn
 LEAST_ROUND_BYTES = 1 << 24  # of answers, which are a fraction of that until they are merged
-MERGE_WIDTH = 8
 WAVE_LOADS = 32  # a wave costs a pass over the table, and tasks as the square of its loads
 
 
@@ -70,10 +69,7 @@ class ShardedGrower:
             if not questions:
                 return trunks.trees, held
             parts = _for_blocks("sum-nodes", shards.answer_all, blocks, held, questions)
-            while len(parts) > 1:
-                groups = [parts[at : at + MERGE_WIDTH] for at in range(0, len(parts), MERGE_WIDTH)]
-                parts = tasks("merge-sums", shards.merge_answers, groups)
-            (answers,) = runner.compute(parts)
+            (answers,) = runner.compute([merged("merge-sums", shards.merge_answers, parts)])
 
     def _grow_branches(
         self, settings: TreeSettings, trunks: list[Trunk], held: list[Delayed]
