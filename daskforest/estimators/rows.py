@@ -16,7 +16,7 @@ from daskforest.graph.dataset import Dataset
 from daskforest.graph.runner import Runner
 from daskforest.tables import containers, targets, weights
 from daskforest.tables.schema import Schema
-from daskforest.tables.survey import learn_schema, survey_columns
+from daskforest.tables.survey import learn_schema, merge_surveys, survey_columns
 from daskforest.tables.targets import Target
 
 
@@ -41,12 +41,11 @@ def read_rows(
     table = _checked_table(X) if fitted is None else fitted.schema.match(X, owner)
     names = targets.output_names(y)
     y = _checked_targets(y, owner)
-    jobs: dict[str, tuple[Blocks, Callable]] = {
-        "X": (Blocks.of(table), survey_columns if fitted is None else type),
-        "y": (
-            Blocks.of(y),
-            targets.survey_labels if is_classifier(model) else targets.survey_numbers,
-        ),
+    survey_targets = targets.survey_labels if is_classifier(model) else targets.survey_numbers
+    survey_table = (survey_columns, merge_surveys) if fitted is None else (type,)
+    jobs: dict[str, tuple] = {
+        "X": (Blocks.of(table), *survey_table),
+        "y": (Blocks.of(y), survey_targets),
     }
     if isinstance(sample_weight, Real) and not is_lazy(table):
         sample_weight = np.full(table.shape[0], sample_weight)
@@ -59,7 +58,6 @@ def read_rows(
         jobs["groups"] = _vector_blocks(groups, "groups"), weights.survey_groups
     surveys = dict(zip(jobs, summarise(runner, *jobs.values()), strict=True))
     blocks = {name: job[0] for name, job in jobs.items()}
-    _check_lengths(blocks)
 
     schema = learn_schema(table, surveys["X"]) if fitted is None else fitted.schema
     target = _learn_target(model, targets.count_outputs(y), surveys["y"])
@@ -68,7 +66,7 @@ def read_rows(
         runner,
         blocks["X"].map(schema.encode),
         blocks["y"].map(target.encode),
-        _encode_weights(blocks.get("sample_weight"), surveys.get("sample_weight", [])),
+        _encode_weights(blocks.get("sample_weight"), surveys.get("sample_weight", []), blocks["X"]),
         _encode_groups(blocks.get("groups"), surveys.get("groups", [])),
         n_features=schema.n_features,
     )
@@ -112,18 +110,6 @@ def _vector_blocks(values: Any, name: str) -> Blocks:
     return Blocks.of(values)
 
 
-def _check_lengths(blocks: dict[str, Blocks]) -> None:
-    n_rows = blocks["X"].n_rows
-    for name, each in blocks.items():
-        if each.n_rows != n_rows:
-            raise ValueError(
-                f"X and {name} have inconsistent numbers of samples: "
-                f"X has {n_rows} rows and {name} has {each.n_rows}."
-            )
-    if not n_rows:
-        raise ValueError("X has 0 rows, and at least 1 is required.")
-
-
 def _learn_target(model: Any, n_outputs: int, surveys: list) -> Target:
     if is_classifier(model):
         by_output = zip(*surveys, strict=True)
@@ -148,7 +134,7 @@ def _same_target(found: Target, known: Target) -> Target:
     return known
 
 
-def _encode_weights(blocks: Blocks | None, surveys: list) -> Blocks | None:
+def _encode_weights(blocks: Blocks | None, surveys: list, X: Blocks) -> Blocks | None:
     if blocks is None:
         return None
     least, greatest = min(low for low, _ in surveys), max(high for _, high in surveys)
@@ -156,8 +142,9 @@ def _encode_weights(blocks: Blocks | None, surveys: list) -> Blocks | None:
         raise ValueError(
             "sample_weight is zero for all rows. At least one weight must be positive."
         )
-    # Weights of all ones must give the very forest that no weights give.
-    return None if least == greatest == 1 else blocks.map(weights.encode_weights)
+    if least == greatest == 1 and blocks.n_rows == X.n_rows:
+        return None  # they must give the very forest that no weights give
+    return blocks.map(weights.encode_weights)
 
 
 def _encode_groups(blocks: Blocks | None, surveys: list) -> Blocks | None:

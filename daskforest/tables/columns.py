@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 Column: TypeAlias = np.ndarray | pa.Array  # NumPy only for values that are plain numbers already

@@ -75,13 +75,14 @@ def _warn_unused(label: str, reason: str) -> None:
 
 def level_codes(column: Column, levels: pa.Array) -> np.ndarray:
     """Each value's place in `levels`, NaN if it is missing or not there."""
-    if kind_of(column) != CATEGORY:
+    if isinstance(column, np.ndarray) or kind_of(column) != CATEGORY:
         if not len(levels) or is_empty(column):
             return np.full(len(column), np.nan, np.float32)
-        column = pc.dictionary_encode(column)
-        if types.is_boolean(column.type.value_type):
+        found = pc.dictionary_encode(column)
+        if types.is_boolean(found.dictionary.type):
             levels = pc.utf8_lower(levels)
-        _check_could_be_levels(column.dictionary, levels)
+        _check_could_be_levels(column, levels)
+        return level_codes(found, levels)
     if types.is_dictionary(column.type):
         codes = pc.index_in(_as_text(column.dictionary), levels).take(column.indices)
     else:

@@ -130,7 +130,8 @@ def distinct(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def join_distinct(blocks: Sequence[np.ndarray], name: str) -> np.ndarray:
-    blocks = [block for block in blocks if len(block)]  # an empty block's dtype means nothing
+    # An empty block's dtype means nothing.
+    blocks = [block for block in blocks if len(block)] or blocks[:1]
     return blocks[0] if len(blocks) == 1 else distinct(np.concatenate(blocks), name)
 
 
