@@ -218,8 +218,8 @@ class CutSearch:
         means = partial(side_means, constants=(frame, target.totals[SUM]))
         if any(self._settings.monotonic):
             signs = np.array(self._settings.monotonic)[self._features[draws]]
-            sides = means((running[SUM], running[WEIGHT]))
-            scores = keep_monotonic(signs, *sides, node.lower, node.upper, scores)
+            on_left, on_right = means((running[SUM], running[WEIGHT]))
+            scores = keep_monotonic(signs, on_left, on_right, node.lower, node.upper, scores)
         at, line = scores.argmax(), np.zeros(1, LINE)[0]
         line.feature, line.missing_left = self._features[draws[at]], missing_left
         line.order, n_left = 2 * draws[at] + missing_left, left[at, ROWS]
@@ -276,7 +276,7 @@ def _quantiles(sample: np.ndarray, n_cells: int) -> np.ndarray:
 def _edges_within(cells: Cells, n_parts: int) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
     """Edges that fence off each cell, and divide it evenly. The cells must be in order.
 
-    Returns the draws, the inner edges of each, and the cell (or -1) that owns each cell of the grid.
+    Returns the draws, the inner edges of each, and for each cell of that grid its owner, or -1.
     """
     low, high, steps = cells.low[:, None], cells.high[:, None], np.arange(n_parts) / max(n_parts, 1)
     inner = np.maximum(low, -1e308) * (1 - steps) + np.minimum(high, 1e308) * steps

@@ -15,6 +15,7 @@ import numpy as np
 
 from daskforest.core import shards
 from daskforest.core.drafts import Draft, finish, graft, keep_best_first, root_node
+from daskforest.core.grafting import graft_trees
 from daskforest.core.growing import Grower, make_target
 from daskforest.core.levels import LevelSums, order_levels, orderable_features
 from daskforest.core.ranks import rank_table
@@ -42,6 +43,7 @@ class Bud(NamedTuple):
 
     place: NodeId
     node: np.ndarray
+    unit: float
     tree_weight: float
     level_orders: dict[int, np.ndarray]
 
@@ -51,12 +53,19 @@ class Bud(NamedTuple):
 
 
 def grow_branch(
-    bud: Bud, X: np.ndarray, y: np.ndarray, weights: np.ndarray, settings: TreeSettings
-) -> Draft:
-    bag = Bag(np.arange(len(y), dtype=np.uint32), weights.astype(np.int64), 1.0)
+    settings: TreeSettings, bud: Bud, X: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> Draft | Tree:
+    bag = Bag(np.arange(len(y), dtype=np.uint32), weights.astype(np.int64), bud.unit)
     grower = Grower(rank_table(X), y, settings)
     draft = grower.grow(bag, bud.node, bud.tree_weight, bud.level_orders)
+    if not _is_cut_back_whole(settings):
+        return finish(draft, settings, bud.place[0], bud.unit, {})
     return Draft(draft.nodes.copy(), draft.value_column.copy(), draft.value.copy(), draft.width)
+
+
+def _is_cut_back_whole(settings: TreeSettings) -> bool:
+    """Then no branch can be finished alone."""
+    return bool(settings.max_leaf_nodes or settings.ccp_alpha)
 
 
 class Trunk:
@@ -75,14 +84,23 @@ class Trunk:
         self._reaches: list[float] = []  # of the splits so far, ascending
         searches.append(self._start())
 
-    def finish(self, branches: dict[int, Draft]) -> Tree:
-        values = np.array(self._columns, np.uint32), np.array(self._values, np.float64)
-        nodes = np.empty(len(self._nodes), NODE)
+    def finish(self, branches: dict[int, Any]) -> Tree:
+        """`branches` has what `grow_branch` made of each bud, by the bud's place in the trunk."""
+        settings, nodes = self._settings, np.empty(len(self._nodes), NODE)
         nodes[:] = np.concatenate(self._nodes)
-        draft = graft(Draft(nodes, *values, self._width), branches)
-        if self._settings.max_leaf_nodes:
-            keep_best_first(draft, self._settings.max_leaf_nodes)
-        return finish(draft, self._settings, self.key, self._unit, self._level_orders)
+        values = np.array(self._columns, np.uint32), np.array(self._values, np.float64)
+        draft = Draft(nodes, *values, self._width)
+        if _is_cut_back_whole(settings):
+            draft = graft(draft, branches)
+            if settings.max_leaf_nodes:
+                keep_best_first(draft, settings.max_leaf_nodes)
+            return finish(draft, settings, self.key, self._unit, self._level_orders)
+        order = [0]  # breadth first, as in the finished trunk
+        for index in order:
+            order += [left, left + 1] if (left := nodes[index].left) else []
+        at_leaves = {leaf: branches[at] for leaf, at in enumerate(order) if at in branches}
+        trunk = finish(draft, settings, self.key, self._unit, self._level_orders)
+        return graft_trees(trunk, at_leaves)
 
     def _start(self) -> Asking:
         settings, root = self._settings, (self.key, 0)
@@ -143,7 +161,8 @@ class Trunk:
         node = self._nodes[index]
         small = node[0].rows <= self._shape.task_rows and node[0].depth < self._rules.max_depth
         if small:
-            self.buds.append(Bud((self.key, index), node, self._weight, self._level_orders))
+            place = self.key, index
+            self.buds.append(Bud(place, node, self._unit, self._weight, self._level_orders))
         return small
 
     def _may_be_reached(self, reach: float) -> bool:

@@ -1,6 +1,7 @@
 """The sharded plan: the table stays in blocks, and only sums and small nodes' rows travel."""
 
 from collections.abc import Callable, Iterator, Sequence
+from math import ceil
 
 from dask.delayed import Delayed
 
@@ -32,10 +33,12 @@ class ShardedGrower:
         rows = task_rows(capacity, table_bytes / data.n_rows)
         self._shape = Shape(data.n_rows, data.n_features, data.survey.n_outputs, rows)
         self._round_bytes = max(rows * table_bytes // data.n_rows, LEAST_ROUND_BYTES)
-        # The trees in flight take about half the table's bytes, and so do the rows in flight.
-        drawn = min(sampling.n_draws or data.n_rows, data.n_rows)
-        self._n_trees = max(min(table_bytes // (2 * SHARE_BYTES * drawn), MOST_TREES), 1)
+        # The rows in flight take about half the table's bytes, and so do the trees' shares, unless
+        # that would leave threads idle.
         self._n_loads = max(min(data.n_rows // (2 * rows), WAVE_LOADS), 4 * capacity.n_threads)
+        drawn = min(sampling.n_draws or data.n_rows, data.n_rows)
+        affordable = max(table_bytes // 2, self._round_bytes) // (SHARE_BYTES * drawn)
+        self._n_trees = max(min(affordable, MOST_TREES), ceil(self._n_loads * rows / data.n_rows))
 
     def grow(
         self, settings: TreeSettings, keys: Sequence[int], on_trees: Callable[[list[Tree]], None]
@@ -74,16 +77,19 @@ class ShardedGrower:
     def _grow_branches(
         self, settings: TreeSettings, trunks: list[Trunk], held: list[Delayed]
     ) -> Iterator[Tree]:
-        """Each tree is finished as soon as it can be, since its drafts are far larger than it."""
+        """Grow the buds in waves, and yield each tree as soon as it has all its branches."""
         loads = [load for trunk in trunks for load in pack_loads(trunk.buds, self._shape.task_rows)]
-        branches: dict[int, dict[int, Draft]] = {trunk.key: {} for trunk in trunks}
+        branches: dict[int, dict[int, Draft | Tree]] = {trunk.key: {} for trunk in trunks}
         for trunk in trunks:
             while len(branches[trunk.key]) < len(trunk.buds):
                 wave, loads = loads[: self._n_loads], loads[self._n_loads :]
                 pieces = gather(self._data.kept_blocks, held, wave)
+                # Dask runs a task only where one of its inputs is, so each load is an input too:
+                # as a task of its own it goes to an idle worker, even one that holds no block.
+                spread = tasks("nodes", list, zip(wave))
                 calls = [
                     (load, settings, __version__, *parts)
-                    for load, parts in zip(wave, pieces, strict=True)
+                    for load, parts in zip(spread, pieces, strict=True)
                 ]
                 for grown in self._runner.compute(tasks("grow-nodes", _grow_load, calls)):
                     while grown:
@@ -118,7 +124,7 @@ def _draw_shares(
 
 def _grow_load(
     load: Load, settings: TreeSettings, version: str, *pieces: Gathered
-) -> dict[shards.NodeId, Draft]:
+) -> dict[shards.NodeId, Draft | Tree]:
     check_version(__version__, "A worker", wanted=version)
     rows = join_gathered(*pieces).by_node
-    return {bud.place: grow_branch(bud, *rows.pop(bud.place), settings) for bud in load}
+    return {bud.place: grow_branch(settings, bud, *rows.pop(bud.place)) for bud in load}
