@@ -9,23 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.elementwise import apply, choose, fill, find, peak
-from daskforest.core.arrays.machine import LANES
+from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import select, take
 from daskforest.core.arrays.ordering import rank, sort, sorting_space
-from daskforest.core.arrays.summing import add_gaps, cumulate
+from daskforest.core.arrays.summing import add_gaps, add_up_rows, cumulate_columns
 from daskforest.core.criteria import FORBIDDEN
 from daskforest.core.cuts import constrain, mark_cells, offer
 from daskforest.core.jit import step
-from daskforest.core.lines import BATCH, Lines, add_lines, find_rows, last_key_in, three_way_cell
+from daskforest.core.lines import BATCH, Lines, add_lines, find_rows, three_way_cell
 from daskforest.core.scoring import bound_buckets, score_cuts, side_means
 from daskforest.core.targets import QUAD, SUM, WEIGHT, Placement, add_rows
 
-_FEW = 32  # rows that are ranked outright, by comparing all pairs
-U32 = np.uint32
+_FEW = 64  # rows that are ranked outright, by comparing all pairs
+U32, F = np.uint32, np.float64
 
 
 class Cells(NamedTuple):
     most: int  # in one line
+    capacity: int
     sums: np.ndarray
     running: np.ndarray  # for all lines' cells, then for one line's single rows
     scores: np.ndarray
@@ -35,21 +36,19 @@ class Cells(NamedTuple):
     sorting: np.ndarray
 
 
-def cell_capacity(n_columns: int, n_rows: int) -> int:
-    """Fewer cells where each has many columns."""
-    most = max(_FEW, min(512, 2**17 // n_columns, n_rows))
-    return 2 * BATCH * (most + 1) + 2 * LANES + 8
-
-
 def make_cells(n_columns: int, n_rows: int) -> Cells:
-    capacity = cell_capacity(n_columns, n_rows)
+    most = max(_FEW, min(512, 2**17 // n_columns, n_rows))  # fewer where each has many columns
+    capacity = 2 * BATCH * (most + 1) + 1
+    running, scores = buffer(2, n_columns + QUAD, capacity, dtype=F), buffer(2, capacity, dtype=F)
+    running[:] = scores[:] = 0  # stray subnormal numbers would be slow
     return Cells(
-        (capacity - 2 * LANES) // (2 * BATCH) - 1,
-        np.empty(capacity * n_columns, np.int64),
-        np.zeros((2, n_columns, capacity)),
-        np.zeros(capacity),
-        np.zeros(capacity),
-        np.empty((3, n_rows + 2 * LANES), U32),
+        most,
+        capacity,
+        buffer((capacity + QUAD) * n_columns, dtype=np.int64),
+        running,
+        scores[0],
+        scores[1],
+        buffer(3, n_rows, dtype=U32),
         np.arange(capacity, dtype=U32)[None],
         sorting_space(n_rows),
     )
@@ -70,7 +69,7 @@ def _unless_tied(cut: tuple, _: Any) -> Any:
 @step
 def _lay_out(lines: Lines, n_lines: int, n: int, most: int, constraints: Any) -> tuple[int, bool]:
     """Give each key a cell. Returns the number of cells, and whether every line is exact."""
-    n_buckets = min(most, max(16, int(3 * np.sqrt(n))))  # bounds are then rarely reached
+    n_buckets = min(most, int(4 * np.sqrt(n)))  # bounds are then rarely reached
     n_cells, all_exact = 1, True  # cell 0 stays empty
     for j in range(n_lines):
         line = lines.records[j]
@@ -81,15 +80,15 @@ def _lay_out(lines: Lines, n_lines: int, n: int, most: int, constraints: Any) ->
             size = 3
         elif n <= _FEW and span >= n:
             rank(keys, n, n_cells, lines.cells[j])
-            size, line.exact = n, True
+            size, line.exact, line.shift = n, True, -1
         else:
             shift = 0
-            if span >= min(most, 2 * n_buckets):
+            if span >= min(most, 3 * n):
                 while span >> shift >= n_buckets:
                     shift += 1
             scale = U32(n_cells), U32(line.low), U32(shift)
             apply(_shifted_cell, (keys,), scale, n, lines.cells[j])
-            size, line.exact = (span >> shift) + 1, shift == 0
+            size, line.exact, line.shift = (span >> shift) + 1, shift == 0, shift
         size += int(not line.exact)  # the last cell ends on zero, so it cannot be a bucket
         line.first_cell, line.n_cells = n_cells, size
         mark_cells(constraints, line.feature, n_cells, n_cells + size)
@@ -98,15 +97,21 @@ def _lay_out(lines: Lines, n_lines: int, n: int, most: int, constraints: Any) ->
 
 
 @step
-def _score_cells(search: Any, cells: Cells, running: np.ndarray, n: int, bounding: bool) -> None:
+def _last_key_in(lines: Lines, j: int, cell: int) -> int:
+    line = lines.records[j]
+    if line.three_way:
+        return line.lower_cut if cell == line.first_cell else line.upper_cut
+    if line.shift < 0:
+        return int(lines.keys[line.slot, find(lines.cells[j], 0, cell)])
+    return line.low + (cell - line.first_cell + 1 << line.shift) - 1
+
+
+@step
+def _score_cells(search: Any, cells: Cells, running: np.ndarray, n: int) -> None:
     target, frame, limits = search.target, search.frame, search.limits
-    for column in range(limits.rows_column, frame.width):
-        is_channel = frame.first <= column < frame.stop and (
-            frame.stride == 1 or column % QUAD == SUM
-        )
-        is_above = frame.stride == QUAD and column % QUAD == SUM + 1
-        if column <= WEIGHT or is_channel or (bounding and is_above):
-            cumulate(cells.sums, frame.width, column, n, running[column])
+    cumulate_columns(cells.sums, frame.first_summed, frame.width, n, running)
+    if frame.first_summed:
+        add_up_rows(running, frame.first_summed, frame.width, n, running[WEIGHT])
     score_cuts(target, frame, limits, running, n, cells.scores)
     sums, constants = (running[SUM], running[WEIGHT]), (frame, target.totals[SUM])
     constrain(search.constraints, side_means, sums, constants, search.node, n, cells.scores)
@@ -130,14 +135,14 @@ def search_buckets(search: Any, table: Any, lines: Lines, n_lines: int, cells: C
         last = (lines.records[j].first_cell + lines.records[j].n_cells - 1) * frame.width
         for column in range(np.uint64(frame.width)):
             cells.sums[np.uint64(last) + column] -= target.totals[column]
-    _score_cells(search, cells, running, n_cells, not all_exact)
+    _score_cells(search, cells, running, n_cells)
 
     score = peak(cells.scores, 0, n_cells)
     if score > search.best.score:
         cell, winner = find(cells.scores, 0, score), 0
         for j in range(1, n_lines):
             winner += int(lines.records[j].first_cell <= cell)
-        key = last_key_in(table, lines, winner, cell)
+        key = _last_key_in(lines, winner, cell)
         _offer_cell(search, lines.records[winner], running, cell, (score, key))
     if all_exact:
         return
@@ -156,7 +161,8 @@ def _search_rows(search: Any, table: Any, lines: Lines, j: int, bar: float, cell
     """Offer the best cut inside those buckets of line j whose bound reaches `bar`."""
     line, frame, running = lines.records[j], search.frame, cells.running[1]
     items, keys, buckets = cells.kept[0], cells.kept[1], cells.kept[2]
-    n = select(cells.bounds, lines.cells[j], line.n_items, bar, items)
+    span = line.first_cell, line.first_cell + line.n_cells
+    n = select(cells.bounds, span, lines.cells[j], line.n_items, bar, items)
     if n < 2:
         return
     take(lines.keys[line.slot], items, n, keys)
@@ -165,7 +171,7 @@ def _search_rows(search: Any, table: Any, lines: Lines, j: int, bar: float, cell
     find_rows(table, lines, line, n, items)
 
     # Each row gets a cell, which also takes up the buckets passed over since the row before.
-    slab, last_bucket = len(cells.scores) - 2 * LANES, line.first_cell - 1
+    slab, last_bucket = cells.capacity, line.first_cell - 1
     for start in range(0, n - 1, slab):
         size = min(slab, n - 1 - start)
         fill(cells.sums, 0, size * frame.width, 0)
@@ -177,7 +183,7 @@ def _search_rows(search: Any, table: Any, lines: Lines, j: int, bar: float, cell
         add_gaps(cells.running[0], buckets[start:], size, last_bucket, frame.width, cells.sums)
         last_bucket = int(buckets[start + size - 1])
         mark_cells(search.constraints, line.feature, 0, size)
-        _score_cells(search, cells, running, size, False)
+        _score_cells(search, cells, running, size)
         apply(_unless_tied, (cells.scores, keys[start:], keys[start + 1 :]), 0, size, cells.scores)
         score = peak(cells.scores, 0, size)
         if score >= search.best.score:

@@ -14,6 +14,7 @@ from daskforest.core.jit import step, varies
 
 FORBIDDEN = -np.inf
 _TINY = 1e-30
+F = np.float64
 
 
 class Squared(NamedTuple):
@@ -173,12 +174,26 @@ def keep_monotonic(sign: Any, left: Any, right: Any, lower: float, upper: float,
 @step
 def threshold_between(low: float, high: float) -> float:
     """The midpoint, unless rounding or an infinity would break `low <= threshold < high`."""
-    middle = low / 2 + high / 2
-    return middle if low <= middle < high else low
+    return _settle(low / 2 + high / 2, low, high)
 
 
 @step
 def threshold_at(fraction: float, low: float, high: float) -> float:
     """An extra tree's threshold, `fraction` of the way from `low` to `high`."""
-    point = max(low, -1e308) * (1 - fraction) + min(high, 1e308) * fraction
-    return point if low <= point < high else low
+    return _settle(max(low, -1e308) * (1 - fraction) + min(high, 1e308) * fraction, low, high)
+
+
+@step
+def _settle(point: float, low: float, high: float) -> float:
+    """On decimal grids, rows lie within rounding of a midpoint, and tools that work in float32
+    would send them the other way. So where float32 rounds the data and there is ample room, the
+    threshold moves up to the last number that float32 rounds as it does the point."""
+    if not low <= point < high:
+        return low
+    if 1e-37 < abs(point) < 1e38 and (F(np.float32(low)) != low or F(np.float32(high)) != high):
+        bits = F(np.float32(point)).view(np.int64)
+        half_step = 2**28 - (bits >> 29 & 1)  # ties round to even
+        edge = np.int64(bits + half_step if point > 0 else bits - half_step).view(F)
+        if edge - point < (high - point) / 64:
+            return edge
+    return point

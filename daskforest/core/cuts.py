@@ -6,9 +6,10 @@ import numpy as np
 
 from daskforest.core.arrays.elementwise import apply, fill
 from daskforest.core.arrays.ordering import last_at_most
-from daskforest.core.criteria import keep_monotonic, threshold_at, threshold_between
+from daskforest.core.criteria import keep_monotonic, threshold_at
 from daskforest.core.hashing import RANDOM_CUT, uniform
 from daskforest.core.jit import step, varies
+from daskforest.core.lines import GONE
 from daskforest.core.ranks import RankedTable, value_of
 
 
@@ -49,16 +50,6 @@ def _draw_cut(cuts: RandomCut, table: RankedTable, node: Any, line: Any) -> None
         cut = last_at_most(table.wide_values, start + low, start + high, line.threshold) - start
     line.three_way = line.exact = True
     line.lower_cut, line.upper_cut = cut + line.missing_left, line.highest_present
-
-
-@varies
-def threshold_of(cuts: EveryCut, best: Any, low: float, high: float) -> float:
-    return threshold_between(low, high)
-
-
-@threshold_of.register
-def _drawn_threshold(cuts: RandomCut, best: Any, low: float, high: float) -> float:
-    return best.threshold
 
 
 @varies
@@ -123,4 +114,5 @@ def offer(best: Any, line: Any, score: float, key: int, sides: tuple) -> None:
     if score > best.score or (score == best.score and earlier):
         best.score, best.key, best.threshold = score, key, line.threshold
         best.feature, best.order, best.missing_left = line.feature, line.order, line.missing_left
+        best.slot = line.slot if line.is_plain else GONE
         best.left_value, best.right_value = sides

@@ -1,7 +1,6 @@
 """A tree as the grower leaves it, and how it becomes a stored `Tree`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +23,14 @@ class Draft(NamedTuple):
     width: int
 
 
+_NO_LEVELS = np.empty(0, np.uint32)
+_ROOT = np.zeros(1, NODE)
+_ROOT["lower"], _ROOT["upper"] = -np.inf, np.inf
+
+
 def root_node(key: int) -> np.ndarray:
-    root = np.zeros(1, NODE)
-    root["key"], root["lower"], root["upper"] = subkey(key, ROOT), -np.inf, np.inf
+    root = _ROOT.copy()
+    root["key"] = subkey(key, ROOT)
     return root
 
 
@@ -76,29 +80,22 @@ def finish(
         (order, feature, value_count, missing_left, rows, floats, columns, values),
     )
     n_splits, n_leaves = size // 2, size // 2 + 1
-    tree = Tree(
-        key,
-        draft.width,
-        feature[:size],
-        value_count[:size],
-        threshold[:n_splits],
-        missing_left[:n_splits],
-        gain[:n_splits],
-        rows[:n_leaves],
-        weight[:n_leaves],
-        impurity[:n_leaves],
-        columns[:n_values],
-        values[:n_values],
+    arrays = (
+        *(feature[:size], value_count[:size]),
+        *(threshold[:n_splits], missing_left[:n_splits], gain[:n_splits]),
+        *(rows[:n_leaves], weight[:n_leaves], impurity[:n_leaves]),
+        *(columns[:n_values], values[:n_values]),
         np.array(list(orders), np.int32),
         np.array([len(positions) for positions in orders.values()], np.int32),
-        np.concatenate([np.empty(0, np.uint32), *orders.values()]),
+        np.concatenate([_NO_LEVELS, *orders.values()]),
     )
+    tree = Tree(key, draft.width, *map(narrowed, arrays))
     if any(settings.monotonic):
         bounds = draft.nodes["lower"][order[:size]], draft.nodes["upper"][order[:size]]
         tree = clip_values(tree, *bounds)
     if settings.ccp_alpha:
         tree = prune_by_cost(tree, settings.ccp_alpha, settings.has_own_split_values)
-    return replace(tree, **{name: narrowed(array) for name, array in tree.arrays().items()})
+    return tree
 
 
 @kernel

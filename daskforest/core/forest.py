@@ -1,5 +1,6 @@
 """Trees together, and the rows that are fed to them."""
 
+import math
 import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -15,7 +16,7 @@ from daskforest.core.tree import Tree
 _TILE_ROWS = 2**14  # go through one tree while it is in cache
 _TILE_CELLS = 2**20
 _NARROW, _WIDE = np.dtype(np.float32), np.dtype(np.float64)
-_NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty((0, 0)), np.empty((0, 0), "i4")
+_NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty(0), np.empty((0, 0), "i4")
 
 
 class _Layouts:
@@ -66,16 +67,18 @@ class Forest:
     def width(self) -> int:
         return self.trees[0].width
 
-    def leaves(self, X: Any) -> np.ndarray:
-        """The node that each row reaches in each tree."""
+    def leaves(self, X: Any, mask: np.ndarray | None = None) -> np.ndarray:
+        """The node that each row reaches in each tree; unset where `mask[tree, row]` is false."""
         leaves = np.empty((X.shape[0], len(self)), np.int32)
-        self._walk(X, None, _NO_SUMS, leaves)
+        self._walk(X, mask, _NO_SUMS, leaves)
         return leaves
 
     def add_values(self, X: Any, out: np.ndarray, mask: np.ndarray | None = None) -> None:
         """Add each tree's value to `out`, in tree order, for the rows that `mask[tree]` picks."""
         if out.shape != (X.shape[0], self.width):
             raise ValueError(f"Expected sums of shape {(X.shape[0], self.width)}, not {out.shape}.")
+        if not out.flags.c_contiguous:
+            raise ValueError("Expected sums in C order.")
         self._walk(X, mask, out, _NO_LEAVES)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -90,13 +93,21 @@ class Forest:
         trees = self._first, self._first + len(self)
         tiles = _dense_tiles if isinstance(X, np.ndarray) else _sparse_tiles
         for rows, tile, gaps in tiles(X, extent):
-            block = read_only(tile.ravel()), tile if extent.n_spare else tile[:0].copy(), gaps
+            block = read_only(tile), tile if extent.n_spare else np.empty((0, 0), tile.dtype), gaps
             picks = _NO_MASK if mask is None else mask[:, rows].copy()
-            walk(self._layouts.of(tile.dtype), trees, block, picks, sums[rows], leaves[rows], space)
+            walk(
+                self._layouts.of(tile.dtype),
+                trees,
+                block,
+                picks,
+                sums[rows].ravel(),
+                leaves[rows],
+                space,
+            )
 
 
 def _row_slices(n_rows: int, n_columns: int) -> list[slice]:
-    size = min(max(_TILE_CELLS // n_columns, 64), _TILE_ROWS)
+    size = min(max(_TILE_CELLS // n_columns, 80), _TILE_ROWS)
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
@@ -120,7 +131,7 @@ def _is_rounded(narrow: np.ndarray, values: np.ndarray) -> bool:
 def _dense_tiles(X: np.ndarray, extent: Extent) -> Iterator[tuple[slice, np.ndarray, bool]]:
     for rows in _row_slices(*X.shape):
         tile = _in_word_type(X[rows], extent)
-        gaps = bool(np.count_nonzero(tile != tile))
+        gaps = math.isnan(np.maximum.reduce(tile, None))
         if extent.n_spare:
             spare = np.empty((len(tile), extent.n_spare), tile.dtype)
             tile = np.concatenate([tile[:, : extent.n_used], spare], axis=1)
@@ -135,10 +146,12 @@ def _sparse_tiles(X: Any, extent: Extent) -> Iterator[tuple[slice, np.ndarray, b
         X.sum_duplicates()
     data, n_columns = _in_word_type(X.data, extent), X.shape[1] + extent.n_spare
     gaps, slices = bool(np.isnan(data).any()), _row_slices(X.shape[0], n_columns)
-    zeros = np.zeros((min(slices[0].stop, X.shape[0]) if slices else 0, n_columns), data.dtype)
+    # Most rows take the same turns, so a column's values belong together.
+    zeros = np.zeros((min(slices[0].stop, X.shape[0]) if slices else 0, n_columns), data.dtype, "F")
     for rows in slices:
         ends = X.indptr[rows.start : rows.stop + 1]
-        entries, tile = slice(ends[0], ends[-1]), zeros[: len(ends) - 1]
+        entries, size = slice(ends[0], ends[-1]), len(ends) - 1
+        tile = zeros.ravel("F")[: size * n_columns].reshape((size, n_columns), order="F")
         cells = np.repeat(np.arange(len(tile)), np.diff(ends)), X.indices[entries]
         tile[cells] = data[entries]
         yield rows, tile, gaps

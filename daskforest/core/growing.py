@@ -1,25 +1,24 @@
 """The one grower: from a bag of rows to a tree, starting at the root or at any other node."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from daskforest.core.buckets import cell_capacity, make_cells
+from daskforest.core.buckets import make_cells
 from daskforest.core.criteria import LOSSES
 from daskforest.core.cuts import EveryCut, Free, Monotonic, RandomCut
-from daskforest.core.drafts import Draft, finish, root_node
+from daskforest.core.drafts import Draft
 from daskforest.core.frontier import NONE, DepthFirst, best_first, next_parent
-from daskforest.core.jit import kernel, read_only
-from daskforest.core.levels import LevelCodes, with_level_orders
+from daskforest.core.jit import compiled_for, read_only
+from daskforest.core.levels import with_level_orders
 from daskforest.core.lines import make_lines
-from daskforest.core.medians import MEDIAN_WEIGHT_BITS, Medians, make_deviations, make_medians
+from daskforest.core.medians import Medians, make_deviations, make_medians
 from daskforest.core.ranks import RankedTable, frozen
 from daskforest.core.records import CUT, NODE
 from daskforest.core.rules import Rules, make_rules, may_split, start_children
-from daskforest.core.sampling import Bag, Sampler
+from daskforest.core.sampling import Bag
 from daskforest.core.settings import TreeSettings
-from daskforest.core.splitting import Splitter, split_node
+from daskforest.core.splitting import Splitter, settle_threshold, split_node
 from daskforest.core.targets import (
     frame_node,
     load_amounts,
@@ -29,25 +28,6 @@ from daskforest.core.targets import (
     measure_spread,
     record_value,
 )
-from daskforest.core.tree import Tree
-from daskforest.core.weighting import balance, class_weights, coarsen
-
-
-def grow_trees(
-    table: RankedTable, y: np.ndarray, sampler: Sampler, settings: TreeSettings, keys: Iterable[int]
-) -> list[Tree]:
-    """Draw a bag and grow a tree for each key. y is rows x outputs: class codes or numbers."""
-    grower, levels, trees = Grower(table, y, settings), LevelCodes(table, y, settings), []
-    for key in keys:
-        bag = sampler.bag(key)
-        if settings.balance_classes:
-            bag = balance(bag, y, class_weights(bag, y, settings.n_classes))
-        if settings.criterion == "absolute_error":
-            bag = coarsen(bag, MEDIAN_WEIGHT_BITS)
-        orders = levels.orders(bag, key)
-        draft = grower.grow(bag, root_node(key), float(bag.weights.sum()), orders)
-        trees.append(finish(draft, settings, key, bag.unit, orders))
-    return trees
 
 
 def make_target(y: np.ndarray, settings: TreeSettings, n_rows: int) -> Any:
@@ -67,27 +47,30 @@ class Grower:
 
     def __init__(self, table: RankedTable, y: np.ndarray, settings: TreeSettings) -> None:
         self._table, self._settings, n_rows = frozen(table), settings, len(y)
-        self._target = target = make_target(y, settings, n_rows)
+        target = make_target(y, settings, n_rows)
+        if len(settings.n_classes) == 1 and settings.min_samples_leaf == 1:
+            target = target._replace(skips_quads=True)
+        self._target = target
         self._width = sum(settings.n_classes) or y.shape[1]
         if isinstance(target, Medians):
             space, n_cells = make_deviations(n_rows), n_rows + 64
         else:
             space = make_cells(target.n_columns, n_rows)  # type: ignore[assignment]
-            n_cells = cell_capacity(target.n_columns, n_rows)
+            n_cells = len(space.scores)  # type: ignore[attr-defined]
         signs = np.array(settings.monotonic, np.float64)
         self._splitter = Splitter(
             RandomCut() if settings.random_cuts else EveryCut(),
             Monotonic(signs, np.zeros(n_cells)) if signs.any() else Free(),
-            make_lines(table, n_rows, n_rows),
+            make_lines(table, n_rows),
             space,
             np.arange(len(table.features), dtype=np.uint32),
             np.empty(len(table.features), np.uint32),
             np.zeros(1, CUT),
-            np.empty((n_rows + 1, 2), np.int64),
         )
-        # Pages that are never written to cost nothing, so these are sized for the worst case.
+        self._kernel: Any = None
         self._nodes = np.empty(2 * n_rows, NODE)
-        self._pending = np.empty(n_rows + 1, np.int64)
+        self._bags = np.empty((2, n_rows), np.uint32), np.empty((2, n_rows), np.int64)
+        self._lists = np.empty((2, n_rows + 1), np.int64)
         self._make_room_for_values(2 * n_rows * y.shape[1] + self._width)
 
     def grow(
@@ -101,14 +84,18 @@ class Grower:
         rules, max_leaves = make_rules(self._settings, tree_weight), self._settings.max_leaf_nodes
         while True:
             self._nodes[:1] = root
-            n_nodes, n_values = _grow(
+            self._bags[0][0, : len(bag.rows)], self._bags[1][0, : len(bag.rows)] = bag[:2]
+            arguments = (
                 (table, self._target, self._splitter, rules),
                 best_first(max_leaves, len(bag.rows)) if max_leaves else DepthFirst(),
-                (bag.rows.copy(), bag.weights.copy()),
+                self._bags,
                 (self._nodes, self._columns, self._values),
-                self._pending,
+                self._lists,
+                len(bag.rows),
                 len(self._values) - self._width,
             )
+            self._kernel = self._kernel or compiled_for(_grow, arguments)
+            n_nodes, n_values = self._kernel(*arguments)
             if n_nodes:
                 values = self._columns[:n_values], self._values[:n_values]
                 return Draft(self._nodes[:n_nodes], *values, self._width)
@@ -118,46 +105,49 @@ class Grower:
         self._columns, self._values = np.empty(size, np.uint32), np.empty(size)
 
 
-@kernel
 def _grow(
     problem: tuple[RankedTable, Any, Splitter, Rules],
     frontier: Any,
-    bag: tuple[np.ndarray, np.ndarray],
+    bags: tuple[np.ndarray, np.ndarray],
     out: tuple[np.ndarray, np.ndarray, np.ndarray],
-    pending: np.ndarray,
+    lists: np.ndarray,
+    n_rows: int,
     room_for_values: int,
 ) -> tuple[int, int]:
     """Returns the numbers of nodes and of values, or zeros if the values need more room."""
     (table, target, splitter, rules), (nodes, columns, values) = problem, out
-    nodes[0].start, nodes[0].rows, pending[0] = 0, len(bag[0]), 0
+    pending, parents = lists[0], lists[1]
+    nodes[0].start, nodes[0].rows, pending[0] = 0, n_rows, 0
     n_nodes, n_pending, n_values = 1, 1, 0
     while n_pending:
         n_pending -= 1
         index = pending[n_pending]
         node = nodes[index]
-        start, stop = node.start, node.start + node.rows
-        rows, weights = bag[0][start:stop], bag[1][start:stop]
+        # Rows move between two buffers as they go down a level.
+        span, here = slice(node.start, node.start + node.rows), node.depth - nodes[0].depth & 1
+        bag = rows, weights = bags[0][here][span], bags[1][here][span]
+        children = bags[0][1 - here][span], bags[1][1 - here][span]
         measure(target, rows, weights)
         frame = frame_node(target)
         node.weight, node.left, node.value_start, node.value_count = frame.weight, 0, n_values, 0
         splits = may_split(rules, node, frame)
         if frame.impure:
             load_amounts(target, frame, weights)
-            if rules.keeps_split_values:  # now, while the rows are in their old order
-                measure_spread(target, frame, weights)
-        splits = splits and split_node(splitter, table, target, rules, node, frame, rows, weights)
+        splits = splits and split_node(splitter, table, target, rules, node, frame, bag, children)
         if rules.keeps_split_values or not splits:
             if n_values > room_for_values:
                 return 0, 0
-            if frame.impure and not rules.keeps_split_values:
+            if frame.impure:
                 measure_spread(target, frame, weights)
             n_values, node.impurity = record_value(target, frame, columns, values, n_values)
             node.value_count = n_values - node.value_start
 
         parent = next_parent(frontier, nodes, index if splits else NONE, n_nodes, n_pending)
         if parent != NONE:
-            nodes[parent].left = n_nodes
+            nodes[parent].left, parents[n_nodes // 2] = n_nodes, parent
             start_children(nodes[parent], nodes[n_nodes], nodes[n_nodes + 1])
             pending[n_pending], pending[n_pending + 1] = n_nodes + 1, n_nodes
             n_nodes, n_pending = n_nodes + 2, n_pending + 2
+    for split in range(n_nodes // 2):  # all together, so that the look-ups overlap
+        settle_threshold(splitter.cuts, table, nodes[parents[split]])
     return n_nodes, n_values

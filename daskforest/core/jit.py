@@ -24,6 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Without the runtime, array views carry no reference counts; nothing compiled may allocate.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
+_kernels: dict[tuple, Callable[..., Any]] = {}
 
 
 class _StepLibrary(JITCodeLibrary):
@@ -42,17 +43,27 @@ class _StepCompiler(Compiler):
         self.state.flags.no_compile = True
         self.state.library = _StepLibrary(self.state.targetctx.codegen(), function.__qualname__)
         result = super().compile_extra(function)
+        if not self.state.flags.forceinline:
+            result.library.get_function(result.fndesc.llvm_func_name).add_function_attribute(
+                "noinline"
+            )
         handle = object().__sizeof__  # Numba files each callee under a unique built-in function
         self.state.targetctx.insert_user_function(handle, result.fndesc, [result.library])
         return result._replace(entry_point=handle)
 
 
-_INLINED = {**_OPTIONS, "forceinline": True, "pipeline_class": _StepCompiler}
+_CALLED = {**_OPTIONS, "pipeline_class": _StepCompiler, "forceinline": False}
+_INLINED = {**_CALLED, "forceinline": True}
 
 
 def step(function: Function) -> Function:
     """Let kernels call `function`."""
     return register_jitable(**_INLINED)(function)
+
+
+def subroutine(function: Function) -> Function:
+    """A step that is called rather than inlined, so its loops have the registers to themselves."""
+    return register_jitable(**_CALLED)(function)
 
 
 def compiled_as(loop: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -79,19 +90,24 @@ def varies(default: Callable[..., Any]) -> Any:
 
 def kernel(function: Function) -> Function:
     """An entry point: compiled on first use, cached on disk, and run without the GIL."""
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        return np.errstate(all="ignore")(function)  # hashes overflow on purpose
-    by_shape: dict[Any, Callable[..., Any]] = {}
 
     @wraps(function)
     def call(*args: Any) -> Any:
-        shape = _shape_of(args)
-        if shape not in by_shape:
-            with _compiling:
-                by_shape[shape] = _compile(function, tuple(map(numba.typeof, args)))
-        return by_shape[shape](*args)
+        return compiled_for(function, args)(*args)
 
     return call  # type: ignore[return-value]
+
+
+def compiled_for(function: Callable[..., Any], args: tuple) -> Callable[..., Any]:
+    """The kernel of `function` for arguments of just these types, which it does not check."""
+    key = function, _shape_of(args)
+    if key not in _kernels:
+        with _compiling:
+            if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+                _kernels[key] = np.errstate(all="ignore")(function)  # hashes overflow on purpose
+            else:
+                _kernels[key] = _compile(function, tuple(map(numba.typeof, args)))
+    return _kernels[key]
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -131,7 +147,7 @@ def _compile(function: FunctionType, signature: tuple) -> Callable[..., Any]:
 
 @cache
 def _core_source() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 
 
 class _CompileNotice(event.Listener):

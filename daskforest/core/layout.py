@@ -1,8 +1,8 @@
 """The compact form in which trees are walked, derived from the stored ones.
 
 A node is two words. The first is its threshold. The second, its link, holds its left child above
-one bit that sends missing values right, above its column. A leaf links to itself and has a NaN
-for a threshold, which no value exceeds; the NaN's spare bits say where the leaf's value is.
+one bit that sends missing values left, above its column. A leaf's threshold is NaN, which sends
+every row right, and its right child is itself; the NaN's spare bits say where its value is.
 Words have 32 bits if the input is float32 and the trees are small enough, and 64 otherwise.
 """
 
@@ -16,6 +16,7 @@ from daskforest.core.tree import Tree
 
 U = np.uint64
 _SPARE_BITS = 22  # in a float32 NaN
+ROOT = 1  # so that the node before every leaf exists
 FIRST_NODE, FIRST_ENTRY, FIRST_ORDER = range(3)
 
 
@@ -23,6 +24,7 @@ class Layout(NamedTuple):
     words: np.ndarray  # two a node
     floats: np.ndarray  # the same memory
     column_bits: int
+    width: int
     entry_mask: np.uint64
     starts: np.ndarray  # for each tree, and one past the last
     # Leaves' values. A tree's first entries are the pure classes, which its leaves share.
@@ -59,7 +61,7 @@ def _bits(n_columns: int) -> int:
 
 def lay_out(trees: Sequence[Tree], extent: Extent, dtype: np.dtype) -> Layout:
     starts = np.zeros((len(trees) + 1, 3), np.int64)
-    words = np.empty(2 * sum(tree.n_nodes for tree in trees), f"u{dtype.itemsize}")
+    words = np.empty(2 * (ROOT + sum(tree.n_nodes for tree in trees)), f"u{dtype.itemsize}")
     room = sum(len(tree.value) + tree.width for tree in trees)
     entry_value, entry_column = np.empty(room + 1), np.empty(room + 1, np.uint32)
     column_bits, nan = (
@@ -88,6 +90,7 @@ def lay_out(trees: Sequence[Tree], extent: Extent, dtype: np.dtype) -> Layout:
         words,
         words.view(dtype),
         column_bits,
+        int(trees[0].width),
         ~U(nan) & U(2**63 - 1),
         starts,
         entry_value[: starts[-1, FIRST_ENTRY]].copy(),
@@ -126,10 +129,10 @@ def _write_tree(splits: tuple, entries: tuple, values: np.ndarray, shape: tuple,
             for i in range(U(count)):
                 entry_column[U(n_entries) + i] = U(2) * value_column[source + i] + U(i + 1 < count)
                 entry_value[U(n_entries) + i] = values[source + i]
-        route = (2 * np.int64(split) + 1) * 2 + 1 - missing_left[split]
+        route = (2 * np.int64(split) + 1 + ROOT) * 2 + missing_left[split]
         link = route << column_bits | columns[U(feature[U(node)] + 1)]
-        words[U(2 * node)] = thresholds[split] if is_split else U(nan | entry)
-        words[U(2 * node + 1)] = link if is_split else 2 * node << column_bits
+        words[U(2 * (node + ROOT))] = thresholds[split] if is_split else U(nan | entry)
+        words[U(2 * (node + ROOT) + 1)] = link if is_split else 2 * (node + ROOT - 1) << column_bits
         n_entries += np.int64(count) * (not (is_split | shared))
         split, source = split + U(is_split), source + count
     return n_entries

@@ -17,8 +17,9 @@ from daskforest.core.sampling import Bag
 from daskforest.core.settings import TreeSettings
 
 _RESPONSE_TOP = 2**15  # so that a sum of squares fits in 64 bits
-_MIN_LEVEL_ROWS = 5  # rarer levels would give their own labels away
+_MIN_LEVEL_ROWS = 10  # rarer levels would give their own labels away
 _MIN_VARIANCE_RATIO = 4.0  # between levels to within them; 1 is chance
+_MIN_VARIANCE_SHARE = 0.02  # weaker effects are mostly other features', seen through this one
 
 
 class LevelSums(NamedTuple):
@@ -97,9 +98,11 @@ def order_levels(sums: LevelSums, settings: TreeSettings) -> dict[int, np.ndarra
     seen = np.bincount(owner, rows > 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = between * (n - seen) / (within * (seen - 1))
-    trusted = excess * (rows >= _MIN_LEVEL_ROWS)
+    common = rows >= _MIN_LEVEL_ROWS
+    clear = (ratio > _MIN_VARIANCE_RATIO) & (between > _MIN_VARIANCE_SHARE * within)
+    trusted = excess * common
     orders = {}
-    for j in np.flatnonzero(ratio > _MIN_VARIANCE_RATIO):
+    for j in np.flatnonzero(clear & (np.bincount(owner, rows * common) > n / 2)):
         ours = slice(starts[j], starts[j] + sizes[j] - 1)
         prior_rows = n / seen[j] / (ratio[j] - 1) + 1e-9
         means = trusted[ours] / (rows[ours] + prior_rows)
@@ -117,8 +120,7 @@ class LevelCodes:
         features = orderable_features(settings)
         if features and isinstance(table, DenseRanks):
             keys, rows = np.empty((len(features), len(y)), np.uint32), np.arange(len(y))
-            extents = np.empty((len(features), 2), np.uint32)
-            read_fields(table.octets, table.stride, table.features, features, rows, keys, extents)
+            read_fields(table.octets, table.stride, table.features, features, rows, keys)
             codes = [np.append(values_by_rank(table, j), np.nan) for j in features]
             self._cells = level_cells(np.stack(list(map(np.take, codes, keys)), axis=1), settings)
 

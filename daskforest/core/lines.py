@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.elementwise import choose, fill, largest_where
-from daskforest.core.arrays.machine import LANES
-from daskforest.core.arrays.moving import intersect, put, read_fields, take, translate
+from daskforest.core.arrays.elementwise import apply, choose, fill
+from daskforest.core.arrays.machine import buffer
+from daskforest.core.arrays.moving import extent, intersect, put, read_fields, take
 from daskforest.core.arrays.summing import add_cell_rest
 from daskforest.core.jit import step, varies
 from daskforest.core.ranks import DenseRanks, RankedTable, SparseRanks
@@ -14,53 +14,48 @@ from daskforest.core.records import LINE
 from daskforest.core.targets import Frame, Placement, add_rows
 
 BATCH = 8  # features searched together
+GONE = -1  # in place of a slot: the feature's plain keys must be read again
 U32 = np.uint32
 
 
 class Lines(NamedTuple):
     records: np.ndarray
     keys: np.ndarray  # by slot
-    extents: np.ndarray
     cells: np.ndarray  # by line
     counting: np.ndarray  # 0, 1, 2, ...
     items: np.ndarray  # by slot, when sparse: which of the node's rows have those keys
     places: np.ndarray  # when sparse: where each table row is in the node
 
 
-def make_lines(table: RankedTable, n_rows: int, n_table_rows: int) -> Lines:
-    size, sparse = n_rows + 2 * LANES, isinstance(table, SparseRanks)
+def make_lines(table: RankedTable, n_rows: int) -> Lines:
+    sparse = isinstance(table, SparseRanks)
     return Lines(
         np.zeros(2 * BATCH, LINE),
-        np.empty((2 * BATCH, size), U32),
-        np.empty((BATCH, 2), U32),
-        np.empty((2 * BATCH, size), U32),
-        np.arange(size, dtype=U32),
-        np.empty((BATCH + 1, size * sparse), U32),
-        np.zeros(n_table_rows * sparse, U32),
+        buffer(2 * BATCH, n_rows, dtype=U32),
+        buffer(2 * BATCH, n_rows, dtype=U32),
+        np.arange(n_rows, dtype=U32),
+        buffer(BATCH + 1, n_rows * sparse, dtype=U32),
+        np.zeros(n_rows * sparse, U32),
     )
 
 
 @step
-def _same(key: Any, _: Any) -> Any:
-    return key
-
-
-@step
-def _look_up(key: Any, table: np.ndarray) -> Any:
-    return table[key]
-
-
-@step
-def _move_missing(key: Any, constants: tuple) -> Any:
+def _move_missing(keys: tuple, constants: tuple) -> Any:
     missing, new_key, shift = constants
-    return choose(key == U32(missing), U32(new_key), U32(key + U32(shift)))
+    return choose(keys[0] == U32(missing), U32(new_key), U32(keys[0] + U32(shift)))
 
 
 @step
-def _describe(line: Any, feature: int, order: int, slot: int, n: int, extent: tuple) -> None:
+def _describe(line: Any, feature: int, order: int, slot: int, n: int, ends: tuple) -> None:
     line.feature, line.order, line.missing_left = feature, order, order & 1
-    line.slot, line.n_items, line.three_way, line.exact = slot, n, False, False
-    line.low, line.high, line.highest_present = extent
+    line.slot, line.n_items, line.three_way, line.exact, line.is_plain = (
+        slot,
+        n,
+        False,
+        False,
+        False,
+    )
+    line.low, line.high, line.highest_present = ends
 
 
 @varies
@@ -75,16 +70,12 @@ def _enter_sparse(table: SparseRanks, rows: np.ndarray, lines: Lines) -> None:
 
 @step
 def _read_keys(table: DenseRanks, features: np.ndarray, rows: np.ndarray, lines: Lines) -> None:
-    keys, extents = lines.keys, lines.extents
-    read_fields(table.octets, table.stride, table.features, features, rows, keys, extents)
+    read_fields(table.octets, table.stride, table.features, features, rows, lines.keys)
     if len(table.level_keys):
         for slot in range(len(features)):
             start = table.features[features[slot]].level_start
             if start >= 0:
-                low, high = translate(
-                    _look_up, table.level_keys[start:], keys[slot], len(rows), keys[slot]
-                )
-                extents[slot, 0], extents[slot, 1] = low, high
+                take(table.level_keys[start:], lines.keys[slot], len(rows), lines.keys[slot])
 
 
 @varies
@@ -96,13 +87,15 @@ def load_lines(
     n, n_lines = len(rows), 0
     for slot in range(len(features)):
         feature, order = int(features[slot]), 2 * (first_draw + slot)
-        low, high = int(lines.extents[slot, 0]), int(lines.extents[slot, 1])
+        low, high = extent(lines.keys[slot], n)
         _describe(lines.records[n_lines], feature, order, slot, n, (low, high, high))
-        if high == table.features[feature].missing_key and low < high:
+        lines.records[n_lines].is_plain = high != table.features[feature].missing_key
+        if low < high and not lines.records[n_lines].is_plain:
             # The gaps' key goes right beside the others, so that buckets are not wasted.
             keys, twin = lines.keys[slot], BATCH + slot
-            _, top = translate(_move_missing, (high, low, 1), keys, n, lines.keys[twin])
-            translate(_move_missing, (high, top, 0), keys, n, keys)
+            apply(_move_missing, (keys,), (high, low, 1), n, lines.keys[twin])
+            top = extent(lines.keys[twin], n)[1]
+            apply(_move_missing, (keys,), (high, top, 0), n, keys)
             lines.records[n_lines].high, lines.records[n_lines].highest_present = top, top - 1
             n_lines += 1
             _describe(lines.records[n_lines], feature, order + 1, twin, n, (low, top, top))
@@ -128,7 +121,7 @@ def _load_sparse_lines(
         feature, order = int(features[slot]), 2 * (first_draw + slot)
         n = _read_nonzeros(table, feature, rows, slot, lines)
         if n:
-            low, high = translate(_same, 0, lines.keys[slot], n, lines.keys[slot])
+            low, high = extent(lines.keys[slot], n)
             if n < len(rows):
                 low, high = min(low, zero), max(high, zero)
             line = lines.records[n_lines]
@@ -142,7 +135,7 @@ def _load_sparse_lines(
 def read_feature(table: DenseRanks, feature: np.ndarray, rows: np.ndarray, lines: Lines) -> bool:
     """Put one feature's key for every row in slot 0; returns whether any is missing."""
     _read_keys(table, feature, rows, lines)
-    return lines.extents[0, 1] == table.features[feature[0]].missing_key
+    return extent(lines.keys[0], len(rows))[1] == table.features[feature[0]].missing_key
 
 
 @read_feature.register
@@ -157,7 +150,7 @@ def _read_sparse_feature(
 
 @step
 def put_missing_first(keys: np.ndarray, n: int, missing_key: int) -> None:
-    translate(_move_missing, (missing_key, 0, 1), keys, n, keys)
+    apply(_move_missing, (keys,), (missing_key, 0, 1), n, keys)
 
 
 @varies
@@ -214,17 +207,3 @@ def _add_sparse_lines(
         add_rows(target, frame, weights, placement, sums)
         zeros = _zeros_cell(table, line)
         add_cell_rest(target.totals, line.first_cell, 3, zeros, frame.width, sums)
-
-
-@varies
-def last_key_in(table: DenseRanks, lines: Lines, j: int, cell: int) -> int:
-    """The highest key of line j in cells up to `cell`."""
-    line = lines.records[j]
-    return largest_where(lines.keys[line.slot], lines.cells[j], line.n_items, cell)
-
-
-@last_key_in.register
-def _last_sparse_key_in(table: SparseRanks, lines: Lines, j: int, cell: int) -> int:
-    line = lines.records[j]
-    key = largest_where(lines.keys[line.slot], lines.cells[j], line.n_items, cell)
-    return max(key, table.zero_key) if _zeros_cell(table, line) <= cell else key

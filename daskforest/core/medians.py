@@ -6,14 +6,14 @@ import numpy as np
 
 from daskforest.core.arrays.deviations import subtract_deviations
 from daskforest.core.arrays.elementwise import apply, choose, fill, find, peak, power_below
-from daskforest.core.arrays.machine import LANES
+from daskforest.core.arrays.machine import PADDING
 from daskforest.core.arrays.moving import put, take
 from daskforest.core.arrays.ordering import last_at_most, sort, sorting_space
 from daskforest.core.arrays.summing import cumulate, total
 from daskforest.core.criteria import FORBIDDEN, Squared, allowed
 from daskforest.core.cuts import constrain, mark_cells, offer
 from daskforest.core.jit import read_only, step
-from daskforest.core.lines import Lines, put_missing_first, read_feature
+from daskforest.core.lines import GONE, Lines, put_missing_first, read_feature
 from daskforest.core.targets import (
     HIGH,
     LOW,
@@ -57,7 +57,7 @@ class Deviations(NamedTuple):
 
 
 def make_medians(values: np.ndarray, n_rows: int) -> Medians:
-    n_outputs, size = len(values), n_rows + 2 * LANES
+    n_outputs, size = len(values), n_rows + PADDING
     ranks = np.array([np.unique(column, return_inverse=True)[1] for column in values], U32)
     return Medians(
         make_numbers(Squared(), values, n_rows),
@@ -75,7 +75,7 @@ def make_medians(values: np.ndarray, n_rows: int) -> Medians:
 
 
 def make_deviations(n_rows: int) -> Deviations:
-    size = n_rows + 2 * LANES
+    size = n_rows + PADDING
     return Deviations(
         np.zeros((2, size), I64), np.empty((2, size), I64), np.zeros((4, size)), np.empty(1, U32)
     )
@@ -92,7 +92,9 @@ def _measure(target: Medians, rows: np.ndarray, weights: np.ndarray) -> None:
 def _frame(target: Medians) -> Frame:
     frame, n_outputs = frame_node(target.numbers), len(target.ranks)
     scale = power_below(frame.scale * 2.0**8 / n_outputs)  # costs are summed in int64
-    return Frame(frame.weight, frame.impure, 0, 0, 0, 1, scale, frame.origin, 1 / scale / n_outputs)
+    return Frame(
+        frame.weight, frame.impure, 0, 0, 0, 0, 1, scale, frame.origin, 1 / scale / n_outputs
+    )
 
 
 @step
@@ -116,7 +118,7 @@ def _sort_targets(target: Medians, frame: Frame, weights: np.ndarray) -> None:
         take(weights, order, n, sorted_weights)
         take(target.numbers.found[output], order, n, y)
         apply(_level, (y,), (y[0], frame.scale), n, levels)
-        cumulate(sorted_weights, 1, 0, n, running[1:])
+        cumulate(sorted_weights, n, running[1:])
         upper = last_at_most(running, 0, n - 1, frame.weight / 2)
         lower = upper - int(running[upper] == frame.weight / 2)
         target.medians[output] = y[lower] / 2 + y[upper] / 2
@@ -171,7 +173,7 @@ def search_medians(search: Any, table: Any, lines: Lines, n_lines: int, space: D
     for j in range(n_lines):
         line = lines.records[j]
         space.feature[0] = line.feature
-        read_feature(table, space.feature, search.rows, lines)
+        read_feature(table, space.feature, search.rows, lines)  # over the first line's keys
         if line.missing_left:
             put_missing_first(keys, n, table.features[line.feature].missing_key)
         take(target.counting, target.counting, n, order)
@@ -187,7 +189,7 @@ def search_medians(search: Any, table: Any, lines: Lines, n_lines: int, space: D
                 medians = space.floats[2 + side]
                 subtract_deviations(ordered, slots, n, side == 0, space.links, gains, medians)
         take(search.weights, order, n, weights)
-        cumulate(weights, 1, 0, n, running)
+        cumulate(weights, n, running)
         cuts = gains, target.counting[1:], running, keys, keys[1:]
         constants = search.limits, line.exact, line.lower_cut, line.upper_cut
         apply(_score, cuts, constants, n - 1, scores)
@@ -200,3 +202,4 @@ def search_medians(search: Any, table: Any, lines: Lines, n_lines: int, space: D
             cut = find(scores, 0, score)
             sides = _side_medians((left[cut], right[cut]), frame)
             offer(search.best, line, score, max(int(keys[cut]), line.low), sides)
+    search.best.slot = GONE

@@ -30,7 +30,9 @@ def clip_values(tree: Tree, lower: np.ndarray, upper: np.ndarray) -> Tree:
     values = last if tree.width == 1 else np.c_[1 - last, last].ravel()
     columns = np.tile(np.arange(tree.width), tree.n_nodes)
     counts = np.full(tree.n_nodes, tree.width)
-    return replace(tree, value_count=counts, value_column=columns, value=values)
+    return replace(
+        tree, value_count=narrowed(counts), value_column=narrowed(columns), value=narrowed(values)
+    )
 
 
 def _cut_back(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:

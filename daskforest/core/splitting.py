@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.moving import partition
+from daskforest.core.arrays.moving import neighbours, partition
 from daskforest.core.buckets import Cells, search_buckets
-from daskforest.core.criteria import SideLimits
-from daskforest.core.cuts import narrow_line, sign_of, threshold_of
+from daskforest.core.criteria import SideLimits, threshold_between
+from daskforest.core.cuts import narrow_line, sign_of
 from daskforest.core.jit import step, varies
 from daskforest.core.lines import (
     BATCH,
+    GONE,
     Lines,
     enter_node,
     load_lines,
@@ -40,7 +41,6 @@ class Splitter(NamedTuple):
     deck: np.ndarray  # the features, in order between nodes
     drawn: np.ndarray
     best: np.ndarray
-    spare: np.ndarray
 
 
 class Search(NamedTuple):
@@ -76,10 +76,11 @@ def split_node(
     rules: Rules,
     node: Any,
     frame: Frame,
-    rows: np.ndarray,
-    weights: np.ndarray,
+    bag: tuple[np.ndarray, np.ndarray],
+    children: tuple[np.ndarray, np.ndarray],
 ) -> bool:
-    """If the node has a cut worth making, note it and move the left rows to the front."""
+    """If the node has a cut worth making, note it, and copy its rows and weights to `children`."""
+    rows, weights = bag
     lines, deck, drawn, best = splitter.lines, splitter.deck, splitter.drawn, splitter.best[0]
     limits = side_limits(rules, node, frame)
     search = Search(target, splitter.constraints, frame, limits, node, best, rows, weights)
@@ -89,6 +90,7 @@ def split_node(
         stop = n_drawn + max(1, min(BATCH, rules.max_features - n_drawn))
         for draw in range(n_drawn, stop):
             drawn[draw] = draw_feature(node.key, draw, deck)
+        best.slot = GONE
         n_lines = load_lines(table, drawn[n_drawn:stop], n_drawn, rows, lines)
         if n_lines:
             for j in range(n_lines):
@@ -102,18 +104,31 @@ def split_node(
         return False
 
     feature, missing_key = best.feature, table.features[best.feature].missing_key
-    drawn[0], keys, shift, cut = feature, lines.keys[0], best.missing_left, best.key
-    has_missing = read_feature(table, drawn[:1], rows, lines)
-    if shift and cut == lines.extents[0, 0]:  # gaps against all else are kept on the right
-        shift, cut = 0, missing_key - 1
-        best.left_value, best.right_value = best.right_value, best.left_value
+    shift, n, has_missing = best.missing_left, len(rows), False
+    if best.slot == GONE:
+        drawn[0], best.slot = feature, 0
+        has_missing = read_feature(table, drawn[:1], rows, lines)
+    keys = lines.keys[best.slot]
     if shift:
-        put_missing_first(keys, len(rows), missing_key)
-    node.n_left, below, above = partition(keys, cut, rows, weights, splitter.spare)
-    node.feature, node.gain, node.threshold = feature, best.score * frame.gain_unit, np.inf
-    if above - shift != missing_key:
-        low, high = value_of(table, feature, below - shift), value_of(table, feature, above - shift)
-        node.threshold = threshold_of(splitter.cuts, best, low, high)
+        put_missing_first(keys, n, missing_key)
+    below, above = neighbours(keys, n, best.key)
+    if shift and below == 0:  # gaps against all else are kept on the right
+        read_feature(table, drawn[:1], rows, lines)
+        shift, below, above = 0, missing_key - 1, missing_key
+        best.left_value, best.right_value = best.right_value, best.left_value
+    node.n_left = partition(keys, n, below, bag, children)
+    node.feature, node.gain, node.threshold = feature, best.score * frame.gain_unit, best.threshold
+    node.below, node.above = below - shift, above - shift
     settle_missing(node, has_missing, shift == 1)
     settle_bounds(node, sign_of(splitter.constraints, feature), best.left_value, best.right_value)
     return True
+
+
+@step
+def settle_threshold(cuts: Any, table: RankedTable, node: Any) -> None:
+    """Turn a split's cut from keys into a value."""
+    if node.above == table.features[node.feature].missing_key:
+        node.threshold = np.inf
+    elif not cuts.is_random:
+        low = value_of(table, node.feature, node.below)
+        node.threshold = threshold_between(low, value_of(table, node.feature, node.above))

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.elementwise import apply, fill, larger, power_below
+from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.summing import (
+    add_at,
     add_quads,
     add_to_columns,
     survey,
     tabulate,
     total,
-    weigh,
 )
 from daskforest.core.criteria import Channel, Loss, add_class_bound, add_number_bound, term
 from daskforest.core.jit import step, varies
@@ -29,13 +30,14 @@ from daskforest.core.jit import step, varies
 ROWS, WEIGHT, SUM, ABOVE = range(4)
 QUAD = 4
 LOW, HIGH, MOMENT, MASS = range(4)  # the columns of `extremes`
-I64 = np.int64
+I64, U32 = np.int64, np.uint32
 
 
 class Classes(NamedTuple):
     loss: Loss
     labels: np.ndarray  # outputs x rows; each output's codes follow the previous output's
     n_columns: int  # the most that a node can need
+    skips_quads: bool  # if the search needs no row counts, the classes' columns tell the weight
     quads: np.ndarray
     totals: np.ndarray
     tally: np.ndarray  # the node's weight by label
@@ -60,7 +62,8 @@ class Frame(NamedTuple):
 
     weight: float
     impure: bool
-    width: int  # columns in use
+    first_summed: int  # `add_rows` fills the columns in range(first_summed, width)
+    width: int
     first: int  # the channels to score are the columns in range(first, stop, stride)
     stop: int
     stride: int
@@ -69,16 +72,21 @@ class Frame(NamedTuple):
     gain_unit: float  # from a score to the fall in weight x impurity
 
 
+def _quads(n_outputs: int, n_rows: int) -> np.ndarray:
+    return buffer(n_outputs, QUAD * n_rows, dtype=I64).reshape(n_outputs, -1, QUAD)
+
+
 def make_classes(loss: Loss, labels: np.ndarray, n_labels: int, n_rows: int) -> Classes:
     n_columns = QUAD + n_labels + 1
     return Classes(
         loss,
         labels,
         n_columns,
-        np.empty((1, n_rows, QUAD), I64),
+        False,
+        _quads(1, n_rows),
         np.empty(n_columns, I64),
         np.empty(n_labels, I64),
-        np.empty((len(labels), n_rows), np.uint32),
+        buffer(len(labels), n_rows, dtype=U32),
         np.empty(n_labels, np.uint32),
         np.empty(n_columns, np.uint32),
     )
@@ -90,7 +98,7 @@ def make_numbers(loss: Loss, values: np.ndarray, n_rows: int) -> Numbers:
         loss,
         values,
         QUAD * n_outputs,
-        np.empty((n_outputs, n_rows, QUAD), I64),
+        _quads(n_outputs, n_rows),
         np.empty(QUAD * n_outputs, I64),
         np.empty((n_outputs, 4)),
         np.empty((n_outputs, n_rows)),
@@ -108,9 +116,20 @@ def measure(target: Numbers, rows: np.ndarray, weights: np.ndarray) -> None:
 
 @measure.register
 def _measure_classes(target: Classes, rows: np.ndarray, weights: np.ndarray) -> None:
-    fill(target.tally, 0, len(target.tally), 0)
+    found, tally, totals = target.found, target.tally, target.totals
+    fill(tally, 0, len(tally), 0)
     for output in range(len(target.labels)):
-        weigh(target.labels[output], rows, weights, target.found[output], target.tally)
+        take(target.labels[output], rows, len(rows), found[output])
+        if _is_binary(target):  # the quads are known already, and their totals are the tally
+            tabulate(_class_quad, (found[0], weights), (U32(0), U32(1)), target.quads[0], totals, 0)
+            tally[0], tally[1] = totals[SUM + 1], totals[SUM]
+        else:
+            add_at(found[output], weights, len(rows), tally)
+
+
+@step
+def _is_binary(target: Classes) -> bool:
+    return len(target.tally) == 2 and len(target.labels) == 1
 
 
 @varies
@@ -124,7 +143,7 @@ def frame_node(target: Numbers) -> Frame:
     # A power of two rounds nothing, so whole-number targets tie exactly.
     scale = power_below(2.0**52 / max(span * weight, 1e-280))
     unit = 1 / (weight * n_outputs * scale) / (scale if target.loss.squares else 1.0)
-    return Frame(weight, impure, width, SUM, width, QUAD, scale, _origin(target, 0), unit)
+    return Frame(weight, impure, 0, width, SUM, width, QUAD, scale, _origin(target, 0), unit)
 
 
 @frame_node.register
@@ -137,10 +156,12 @@ def _frame_classes(target: Classes) -> Frame:
     weight = float(mass // n_outputs)
     unit, impure = target.loss.factor / (weight * n_outputs), width - QUAD > n_outputs
     if n_outputs > 1 or width != QUAD + 2:
-        return Frame(weight, impure, width, QUAD, width, 1, 1.0, 0.0, unit)
+        return Frame(
+            weight, impure, QUAD * target.skips_quads, width, QUAD, width, 1, 1.0, 0.0, unit
+        )
     if target.loss.squares:  # the two classes gain the same
-        return Frame(weight, impure, QUAD, SUM, SUM + 1, 1, 1.0, 0.0, 2 * unit)
-    return Frame(weight, impure, QUAD, SUM, QUAD, 1, 1.0, 0.0, unit)
+        return Frame(weight, impure, 0, QUAD, SUM, SUM + 1, 1, 1.0, 0.0, 2 * unit)
+    return Frame(weight, impure, 0, QUAD, SUM, QUAD, 1, 1.0, 0.0, unit)
 
 
 @step
@@ -173,7 +194,7 @@ def _number_quad(y: Any, w: Any, constants: tuple) -> tuple:
 
 @step
 def _class_quad(label: Any, w: Any, pair: tuple) -> tuple:
-    return 1, w, w * (label == pair[1]), w * (label == pair[0])
+    return 1, w, w & -I64(label == pair[1]), w & -I64(label == pair[0])
 
 
 @varies
@@ -187,8 +208,11 @@ def load_amounts(target: Numbers, frame: Frame, weights: np.ndarray) -> None:
 
 @load_amounts.register
 def _load_classes(target: Classes, frame: Frame, weights: np.ndarray) -> None:
+    if _is_binary(target):
+        return
     pair = target.label_of[QUAD], target.label_of[QUAD + 1]
-    tabulate(_class_quad, (target.found[0], weights), pair, target.quads[0], target.totals, 0)
+    if not frame.first_summed:
+        tabulate(_class_quad, (target.found[0], weights), pair, target.quads[0], target.totals, 0)
     if frame.width > QUAD:
         for output in range(len(target.labels)):
             take(target.column_of, target.found[output], len(weights), target.found[output])
@@ -220,7 +244,8 @@ def _add_class_rows(
     target: Classes, frame: Frame, weights: np.ndarray, placement: Placement, sums: np.ndarray
 ) -> None:
     cells, n_lines, items, n = placement
-    add_quads(cells, n_lines, items, n, target.quads[0], frame.width, sums)
+    if not frame.first_summed:
+        add_quads(cells, n_lines, items, n, target.quads[0], frame.width, sums)
     if frame.width > QUAD:
         for output in range(len(target.labels)):
             columns = target.found[output]

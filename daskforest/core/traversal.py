@@ -6,44 +6,105 @@ cache misses and has nothing to mispredict.
 
 import numpy as np
 
-from daskforest.core.jit import kernel, step
-from daskforest.core.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, Layout
+from daskforest.core.arrays.machine import PADDING
+from daskforest.core.arrays.moving import partition
+from daskforest.core.arrays.summing import add_at
+from daskforest.core.jit import kernel, step, subroutine
+from daskforest.core.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, ROOT, Layout
 
 U = np.uint64
-GROUP = 256  # rows that step together; their features stay in the fastest cache
-_BLIND_STEPS = 3  # between looks at which rows have arrived
+GROUP = 512  # rows that step together; their features stay in the fastest caches
+_STEPS = 4  # between looks at which rows have arrived
+ROWS, NODES, _ARRIVED, DONE_ROWS, DONE_NODES = 0, 2, 4, 5, 6  # the first two are double
 
 
-def walking_space() -> np.ndarray:
-    return np.empty((5, GROUP + 1), np.uint32)
+def walking_space() -> tuple[np.ndarray, np.ndarray]:
+    return np.empty((7, GROUP + PADDING), np.uint32), np.empty(GROUP)
 
 
 @step
-def _next_node(nodes: tuple, cells: np.ndarray, first_cell: int, node: int, gaps: bool) -> int:
+def _next_node(nodes: tuple, X: np.ndarray, row: int, node: int, gaps: bool) -> int:
     words, floats, column_bits = nodes
     link = U(words[U(2) * node + U(1)])
-    x = cells[first_cell + (link & ((U(1) << column_bits) - U(1)))]
-    goes_right = U(x > floats[U(2) * node])
+    x = X[row, link & ((U(1) << column_bits) - U(1))]
+    after = (link >> (column_bits + U(1))) + U(not x <= floats[U(2) * node])
     if gaps:
-        goes_right |= U(x != x) & (link >> column_bits)
-    return (link >> (column_bits + U(1))) + goes_right  # type: ignore[return-value]
+        after -= U(x != x) & (link >> column_bits)
+    return after  # type: ignore[return-value]
 
 
 @step
-def _descend(nodes: tuple, cells: np.ndarray, n: int, space: np.ndarray, gaps: bool) -> None:
-    """Take n rows from the root to their leaves."""
-    places, first_cells, at, leaves = space[0], space[1], space[2], space[3]
+def _step_down(nodes: tuple, X: np.ndarray, walkers: tuple, n: int, gaps: bool) -> None:
+    rows, at = walkers
+    for i in range(U(0), U(n), U(4)):  # four at a time, since each step waits on the last
+        j, k, m = i + U(1), i + U(2), i + U(3)
+        a, b, c, d = U(at[i]), U(at[j]), U(at[k]), U(at[m])
+        for _ in range(_STEPS):
+            a, b = _next_node(nodes, X, rows[i], a, gaps), _next_node(nodes, X, rows[j], b, gaps)
+            c, d = _next_node(nodes, X, rows[k], c, gaps), _next_node(nodes, X, rows[m], d, gaps)
+        at[i], at[j], at[k], at[m] = a, b, c, d
+
+
+@subroutine
+def _advance(nodes: tuple, X: np.ndarray, walkers: tuple, n: int, gaps: bool) -> None:
+    rows, at = walkers
+    for i in range(U(n), U(n + 3)):  # the last four are made up with repeats
+        rows[i], at[i] = rows[0], at[0]
+    if gaps:  # two copies, so that the usual one does not test for NaN
+        _step_down(nodes, X, walkers, n, True)
+    else:
+        _step_down(nodes, X, walkers, n, False)
+
+
+@step
+def descend(nodes: tuple, X: np.ndarray, n: int, blind: int, space: np.ndarray, gaps: bool) -> int:
+    """Take n rows from ROWS and NODES to DONE_ROWS and DONE_NODES, their leaves, in any order.
+
+    For the first `blind` rounds, nobody looks whether they have arrived. Returns how many
+    rounds could have gone by so.
+    """
+    side, done, rounds, most_blind, floats = 0, U(0), 0, blind - 1, nodes[1]
     while n:
-        for _ in range(_BLIND_STEPS):
-            for i in range(U(n)):
-                at[i] = _next_node(nodes, cells, first_cells[i], at[i], gaps)
-        moving = U(0)
+        walkers = rows, at = space[ROWS + side], space[NODES + side]
+        _advance(nodes, X, walkers, n, gaps)
+        rounds += 1
+        if rounds <= blind:
+            continue
+        count = 0
         for i in range(U(n)):
-            place, first_cell, node = places[i], first_cells[i], at[i]
-            leaves[place] = after = _next_node(nodes, cells, first_cell, node, gaps)
-            places[moving], first_cells[moving], at[moving] = place, first_cell, after
-            moving += U(after != node)
-        n = np.int64(moving)  # type: ignore[assignment]
+            space[_ARRIVED, i] = arrived = np.isnan(floats[U(2) * at[i]])
+            count += arrived
+        if 5 * count < n:  # too few to be worth moving the others
+            most_blind = rounds if done == 0 else most_blind
+            continue
+        side = 1 - side
+        rows, at = space[ROWS + side], space[NODES + side]
+        moving = partition(space[_ARRIVED], n, 0, walkers, (rows, at))
+        done_rows, done_nodes = space[DONE_ROWS, done:], space[DONE_NODES, done:]
+        rows, at = rows[moving:], at[moving:]
+        for i in range(U(count)):
+            done_rows[i], done_nodes[i] = rows[i], at[i]
+        n, done = moving, done + U(count)
+    return max(most_blind, 0)
+
+
+@step
+def _add_values(layout: Layout, tree: int, n: int, space: tuple, sums: np.ndarray) -> None:
+    words = layout.words[2 * layout.starts[tree, FIRST_NODE] :]
+    values = layout.entry_value[layout.starts[tree, FIRST_ENTRY] :]
+    columns = layout.entry_column[layout.starts[tree, FIRST_ENTRY] :]
+    rows, leaves, amounts = space[0][DONE_ROWS], space[0][DONE_NODES], space[1]
+    width = U(layout.width)
+    for i in range(U(n)):
+        entry = U(words[U(2) * leaves[i]] & layout.entry_mask)
+        if width > 1:
+            first = rows[i] * width
+            while columns[entry] & 1:
+                sums[first + (columns[entry] >> U(1))] += values[entry]
+                entry += U(1)
+            rows[i] = first + (columns[entry] >> U(1))
+        amounts[i] = values[entry]
+    add_at(rows, amounts, n, sums)
 
 
 @step
@@ -65,43 +126,32 @@ def walk(
     mask: np.ndarray,
     sums: np.ndarray,
     leaves: np.ndarray,
-    space: np.ndarray,
+    space: tuple[np.ndarray, np.ndarray],
 ) -> None:
-    """Walk a range of trees, in order, and add to `sums` or fill `leaves`, whichever has rows.
+    """Walk a range of trees, in order, and add to flat `sums`, or fill `leaves` if it has rows.
 
-    `block` is a C-ordered matrix as (read-only and flat, writable if it has spare columns, whether
+    `block` is a C-ordered matrix as (read-only, writable if it has spare columns, whether
     it may hold NaN). `mask`, unless empty, picks the rows for each tree.
     """
-    cells, X, gaps = block
-    n_rows = max(len(sums), len(leaves))
-    n_columns, picked = len(cells) // n_rows, space[4]
+    X, writable, gaps = block
+    lists, blind = space[0], 0
     for tree in range(trees[0], trees[1]):
-        first = 2 * layout.starts[tree, FIRST_NODE]
-        words = layout.words[first:]
-        nodes = words, layout.floats[first:], U(layout.column_bits)
-        first_entry = U(layout.starts[tree, FIRST_ENTRY])
-        for start in range(0, n_rows, GROUP):
-            stop, n = min(start + GROUP, n_rows), U(0)
-            _place_levels(layout, tree, X, start, stop)
-            for row in range(U(start), U(stop)):
-                picked[n], space[0, n], space[1, n], space[2, n] = row, n, row * U(n_columns), 0
-                n += U(len(mask) == 0 or mask[U(tree - trees[0]), row])
-            if gaps:
-                _descend(nodes, cells, np.int64(n), space, True)  # type: ignore[arg-type]
+        first, place = 2 * layout.starts[tree, FIRST_NODE], U(tree - trees[0])
+        nodes = layout.words[first:], layout.floats[first:], U(layout.column_bits)
+        for start in range(0, len(X), GROUP):
+            n = min(GROUP, len(X) - start)
+            _place_levels(layout, tree, writable, start, start + n)
+            rows, at = lists[ROWS], lists[NODES]
+            for i in range(U(n)):
+                rows[i], at[i] = U(start) + i, ROOT
+            if len(mask):
+                picks, size, n = mask[place, start:], n, 0
+                for i in range(U(size)):
+                    rows[U(n)] = U(start) + i
+                    n += picks[i]
+            blind = descend(nodes, X, n, blind, lists, gaps)
+            if len(leaves):
+                for i in range(U(n)):
+                    leaves[lists[DONE_ROWS, i], place] = lists[DONE_NODES, i] - ROOT
             else:
-                _descend(nodes, cells, np.int64(n), space, False)  # type: ignore[arg-type]
-            for i in range(n):
-                row, leaf = picked[i], space[3, i]
-                if len(leaves):
-                    leaves[row, U(tree - trees[0])] = leaf
-                    continue
-                entry = first_entry + U(words[U(2) * leaf] & layout.entry_mask)
-                if sums.shape[1] == 1:
-                    sums[row, 0] += layout.entry_value[entry]
-                    continue
-                while True:
-                    column = layout.entry_column[entry]
-                    sums[row, column >> 1] += layout.entry_value[entry]
-                    if not column & 1:
-                        break
-                    entry += U(1)
+                _add_values(layout, tree, n, space, sums)

@@ -46,7 +46,7 @@ class Tree:
     level_position: np.ndarray
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.type is np.ndarray}
+        return {name: getattr(self, name) for name in _ARRAYS}
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -117,6 +117,9 @@ class Tree:
         for splits, left in reversed(self.splits_by_depth()):
             sums[splits] += sums[left] + sums[left + 1]
         return sums
+
+
+_ARRAYS = [field.name for field in fields(Tree) if field.type is np.ndarray]
 
 
 def narrowed(array: np.ndarray) -> np.ndarray:

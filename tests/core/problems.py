@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from daskforest.core.growing import grow_trees
+from daskforest.core.bagging import TrainingTable
 from daskforest.core.ranks import rank_table
 from daskforest.core.sampling import Population, Sampler, Sampling, count_tickets, weight_unit
 from daskforest.core.settings import TreeSettings
@@ -52,7 +52,9 @@ def sampler_for(n, weights=None, bootstrap=True):
 
 def grow(X, y, settings, sampler=None, key=0):
     sampler = sampler or sampler_for(len(y), bootstrap=False)
-    return grow_trees(rank_table(X), y.reshape(len(y), -1), sampler, settings, [key])[0]
+    return TrainingTable(rank_table(X), y.reshape(len(y), -1), sampler).grow_trees(settings, [key])[
+        0
+    ]
 
 
 def trees_under_each_option():

@@ -19,8 +19,8 @@ def test_ranks_lead_back_to_ascending_values(n, dtype):
     with np.errstate(invalid="ignore"):
         X = (X if np.dtype(dtype).kind == "f" else np.nan_to_num(X).clip(-1e15, 1e15)).astype(dtype)
     table, p = join_ranks([rank_columns(X[:, :4]), rank_columns(X[:, 4:])]), X.shape[1]
-    keys, extents = np.empty((p, n), int), np.empty((p, 2))
-    read_fields(table.octets, table.stride, table.features, range(p), np.arange(n), keys, extents)
+    keys = np.empty((p, n), int)
+    read_fields(table.octets, table.stride, table.features, range(p), np.arange(n), keys)
     for j in range(p):
         values = values_by_rank(table, j)
         assert (values[1:] > values[:-1]).all()

@@ -84,16 +84,3 @@ def _find(values: np.ndarray, start: int, value: Any) -> int:
 def find(values: np.ndarray, start: int, value: Any) -> int:
     """Where `value` first stands, from `start` on. It must be there."""
     return start + int((values[start:] == value).argmax())
-
-
-def _largest_where(keys: np.ndarray, marks: np.ndarray, n: int, limit: int) -> int:
-    top = np.uint32(0)
-    for i in range(U(n)):
-        top = max(top, np.uint32(keys[i] * (marks[i] <= np.uint32(limit))))
-    return np.int64(top)  # type: ignore[return-value]
-
-
-@compiled_as(_largest_where)
-def largest_where(keys: np.ndarray, marks: np.ndarray, n: int, limit: int) -> int:
-    """The largest key whose mark is at most `limit`, or 0."""
-    return int(keys[:n][marks[:n] <= limit].max(initial=0))

@@ -1,20 +1,47 @@
 """Instructions that Numba does not find by itself, in portable LLVM. Only the loops use them."""
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 16  # loops may run on to a multiple of this, so their buffers are padded
+LANES = 16  # elementwise loops run on to a multiple of this
+PADDING = 64  # the most that a loop reads or writes past the end; buffers have this to spare
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def buffer(*shape: int, dtype: Any) -> np.ndarray:
+    """Space whose every line starts a cache line and has PADDING to spare.
+
+    Pages that are never written to cost nothing, so buffers can be sized for the worst case.
+    """
+    shape = (
+        *shape[:-1],
+        (shape[-1] + PADDING + 31) & -32 | 16,
+    )  # odd, so that lines do not share cache sets
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    octets = np.empty(size + 64, np.uint8)
+    start = -octets.ctypes.data % 64
+    return octets[start : start + size].view(dtype).reshape(shape)
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, to: Any = None) -> Any:
     """The address of the `index`-th element of a contiguous array, counted flat."""
     pointer = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
     return pointer if to is None else builder.bitcast(pointer, to.as_pointer())
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
+
+
+def _pick(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
 
 
 @intrinsic
@@ -60,17 +87,96 @@ def count_smaller(_: Any, keys: Any, n: Any, start: Any, base: Any, out: Any) ->
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vector = ir.VectorType(_I32, LANES)
 
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(vector(None), value, _I32(0))
-            return builder.shuffle_vector(first, first, vector(None))
-
         ours = builder.load(_pointer(context, builder, keys, args[0], args[2], vector), align=4)
-        counts = cgutils.alloca_once_value(builder, spread(args[3]))
+        counts = cgutils.alloca_once_value(builder, _spread(builder, args[3], LANES))
         with cgutils.for_range(builder, args[1]) as loop:
             other = builder.load(_pointer(context, builder, keys, args[0], loop.index))
-            smaller = builder.sext(builder.icmp_signed("<", spread(other), ours), vector)
+            smaller = builder.sext(
+                builder.icmp_signed("<", _spread(builder, other, LANES), ours), vector
+            )
             builder.store(builder.sub(builder.load(counts), smaller), counts)
         target = _pointer(context, builder, out, args[4], args[2], vector)
         builder.store(builder.load(counts), target, align=4)
 
     return types.none(keys, types.int64, types.uint64, types.uint32, out), generate
+
+
+@intrinsic
+def bits_within(_: Any, keys: Any, start: Any, low: Any, span: Any) -> Any:
+    """One bit for each of 64 keys from `start`: whether it is from `low` to `low + span`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _pointer(context, builder, keys, args[0], args[1], ir.VectorType(_I32, 64))
+        distance = builder.sub(builder.load(pointer, align=4), _spread(builder, args[2], 64))
+        within = builder.icmp_unsigned("<=", distance, _spread(builder, args[3], 64))
+        return builder.bitcast(within, _I64)
+
+    return types.uint64(keys, types.uint64, types.uint32, types.uint32), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), generate
+
+
+@intrinsic
+def wrapped_extent(_: Any, keys: Any, n: Any, origin: Any) -> Any:
+    """The least and greatest of `keys[:n] - origin`, modulo 2**32."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, (array, size, start) = ir.VectorType(_I32, 8), args
+        first = _spread(builder, builder.load(_pointer(context, builder, keys, array, _I64(0))), 8)
+        origins = _spread(builder, start, 8)
+        ends = {op: cgutils.alloca_once_value(builder, builder.sub(first, origins)) for op in "<>"}
+
+        def better(op: str, a: Any, b: Any) -> Any:
+            return builder.select(builder.icmp_unsigned(op, a, b), a, b)
+
+        with cgutils.for_range_slice(builder, _I64(0), size, _I64(8)) as (i, _):
+            left = _spread(builder, builder.trunc(builder.sub(size, i), _I32), 8)
+            loaded = builder.load(_pointer(context, builder, keys, array, i, vector), align=4)
+            real = builder.icmp_signed("<", vector(list(range(8))), left)
+            values = builder.sub(builder.select(real, loaded, first), origins)
+            for op, end in ends.items():
+                builder.store(better(op, builder.load(end), values), end)
+        results = []
+        for op, end in ends.items():
+            best = builder.load(end)
+            for gap in (4, 2, 1):
+                best = better(op, best, _pick(builder, best, best, [i ^ gap for i in range(8)]))
+            results.append(builder.extract_element(best, _I32(0)))
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.UniTuple(types.uint32, 2)(keys, types.int64, types.uint32), generate
+
+
+@intrinsic
+def cumulate_quad(_: Any, sums: Any, width: Any, column: Any, n: Any, out: Any) -> Any:
+    """The running totals (0 to 2**52) of four columns of a flat table, as four rows of `out`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        table, stride, first, size, target = args
+        ints, floats = ir.VectorType(_I64, 4), ir.VectorType(ir.DoubleType(), 4)
+        length = builder.extract_value(context.make_array(out)(context, builder, target).shape, 1)
+        # Counting up from the bits of 2**52 makes each total a float but for that offset.
+        total = cgutils.alloca_once_value(builder, ints([0x4330000000000000] * 4))
+        with cgutils.for_range_slice(builder, _I64(0), size, _I64(4)) as (start, _):
+            rows = []
+            for i in range(4):
+                at = builder.add(builder.mul(builder.add(start, _I64(i)), stride), first)
+                cell = builder.load(_pointer(context, builder, sums, table, at, ints), align=8)
+                builder.store(builder.add(builder.load(total), cell), total)
+                shifted = builder.bitcast(builder.load(total), floats)
+                rows.append(builder.fsub(shifted, floats([2.0**52] * 4)))
+            pairs = [_pick(builder, *rows[i : i + 2], list(range(8))) for i in (0, 2)]
+            for i in range(4):
+                at = builder.add(builder.mul(builder.add(first, _I64(i)), length), start)
+                pointer = _pointer(context, builder, out, target, at, floats)
+                builder.store(_pick(builder, *pairs, list(range(i, 16, 4))), pointer, align=8)
+
+    return types.none(sums, types.int64, types.int64, types.int64, out), generate

@@ -1,12 +1,11 @@
 """Gathering, selecting and partitioning."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from daskforest.core.arrays.machine import load_word
-from daskforest.core.jit import compiled_as
+from daskforest.core.arrays.machine import bits_within, load_word, lowest_bit, wrapped_extent
+from daskforest.core.jit import compiled_as, step
 
 U, U32 = np.uint64, np.uint32
 _TILE = 256  # records that stay in the fastest cache while each of their fields is read
@@ -19,16 +18,15 @@ def _read_fields(
     wanted: np.ndarray,
     records: np.ndarray,
     out: np.ndarray,
-    extents: np.ndarray,
 ) -> None:
     for start in range(0, len(records), _TILE):
-        for j in range(U(len(wanted))):
-            offset, mask = fields[wanted[j]].offset, fields[wanted[j]].mask
-            low, high = (extents[j, 0], extents[j, 1]) if start else (U32(2**32 - 1), U32(0))
+        for j in range(0, len(wanted), 2):  # an odd last field is read twice
+            k = min(j + 1, len(wanted) - 1)
+            a, b, out_a, out_b = fields[wanted[U(j)]], fields[wanted[U(k)]], out[U(j)], out[U(k)]
+            from_a, from_b, mask_a, mask_b = octets[a.offset :], octets[b.offset :], a.mask, b.mask
             for i in range(U(start), U(min(start + _TILE, len(records)))):
-                value = U32(load_word(octets, records[i] * U(stride) + offset) & mask)
-                out[j, i], low, high = value, min(low, value), max(high, value)
-            extents[j, 0], extents[j, 1] = low, high
+                at = records[i] * U(stride)
+                out_a[i], out_b[i] = load_word(from_a, at) & mask_a, load_word(from_b, at) & mask_b
 
 
 @compiled_as(_read_fields)
@@ -39,33 +37,34 @@ def read_fields(
     wanted: np.ndarray,
     records: np.ndarray,
     out: np.ndarray,
-    extents: np.ndarray,
 ) -> None:
-    """Read fields (a byte `offset` and a `mask`) of packed records into lines, with extents."""
+    """Read fields (a byte `offset` and a `mask`) of packed records, each into a line of `out`."""
     words = np.ndarray(len(octets) - 3, "<u4", octets, strides=(1,))
     chosen = fields[wanted, None]
     values = words[records.astype(np.int64) * stride + chosen["offset"]] & chosen["mask"]
     out[: len(wanted), : len(records)] = values
-    extents[: len(wanted)] = np.c_[values.min(1), values.max(1)]
 
 
-def _translate(
-    formula: Callable, constants: Any, keys: np.ndarray, n: int, out: np.ndarray
-) -> tuple[int, int]:
-    low, high = U32(2**32 - 1), U32(0)
-    for i in range(U(n)):
-        value = U32(formula(keys[i], constants))
-        out[i], low, high = value, min(low, value), max(high, value)
+def _extent(keys: np.ndarray, n: int) -> tuple[int, int]:
+    low, high = wrapped_extent(keys, n, U32(0))
     return np.int64(low), np.int64(high)  # type: ignore[return-value]
 
 
-@compiled_as(_translate)
-def translate(
-    formula: Callable, constants: Any, keys: np.ndarray, n: int, out: np.ndarray
-) -> tuple[int, int]:
-    """`out[:n] = formula(keys[:n], constants)`; returns the smallest and largest result."""
-    out[:n] = formula(keys[:n], constants)
-    return int(out[:n].min()), int(out[:n].max())
+@compiled_as(_extent)
+def extent(keys: np.ndarray, n: int) -> tuple[int, int]:
+    return int(keys[:n].min()), int(keys[:n].max())
+
+
+def _neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[int, int]:
+    above, below = wrapped_extent(keys, n, U32(cut + 1))
+    return np.int64(U32(below + cut + 1)), above + cut + 1  # type: ignore[return-value]
+
+
+@compiled_as(_neighbours)
+def neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[int, int]:
+    """The highest key up to `cut`, and the lowest above it. Both must exist."""
+    keys = keys[:n]
+    return int(keys[keys <= cut].max()), int(keys[keys > cut].min())
 
 
 def _take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
@@ -88,17 +87,43 @@ def put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
     out[index[:n]] = values[:n]
 
 
-def _select(scores: np.ndarray, index: np.ndarray, n: int, bar: Any, out: np.ndarray) -> int:
-    count = 0
-    for i in range(U(n)):
-        out[U(count)] = i
-        count += scores[index[i]] >= bar
-    return count
+@step
+def _first_bits(n: int) -> np.uint64:
+    return U(2**64 - 1) >> U(max(64 - n, 0))
+
+
+def _select(
+    scores: np.ndarray, span: tuple[int, int], index: np.ndarray, n: int, bar: Any, out: np.ndarray
+) -> int:
+    low, high = span[0], span[1] - 1
+    while scores[U(low)] < bar:
+        low += 1
+    while scores[U(high)] < bar:
+        high -= 1
+    count = U(0)
+    for start in range(0, n, 64):
+        bits = bits_within(index, U(start), U32(low), U32(high - low)) & _first_bits(n - start)
+        while bits:
+            out[count], count, bits = U(start) + lowest_bit(bits), count + U(1), bits & bits - U(1)
+    gaps = 0
+    for place in range(U(low), U(high)):
+        gaps += scores[place] < bar
+    if gaps:
+        found, count = count, U(0)
+        for i in range(found):
+            out[count] = place = out[i]
+            count += U(scores[index[place]] >= bar)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @compiled_as(_select)
-def select(scores: np.ndarray, index: np.ndarray, n: int, bar: Any, out: np.ndarray) -> int:
-    """List each i for which `scores[index[i]]` reaches `bar`; returns how many there are."""
+def select(
+    scores: np.ndarray, span: tuple[int, int], index: np.ndarray, n: int, bar: Any, out: np.ndarray
+) -> int:
+    """List each i for which `scores[index[i]]` reaches `bar`; returns how many there are.
+
+    The indices lie in `range(*span)`, and some score there must reach the bar.
+    """
     found = np.flatnonzero(scores[index[:n]] >= bar)
     out[: len(found)] = found
     return len(found)
@@ -148,32 +173,26 @@ def intersect(
     return count
 
 
-def _partition(
-    keys: np.ndarray, cut: int, a: np.ndarray, b: np.ndarray, spare: np.ndarray
-) -> tuple[int, int, int]:
-    n_low, n_high, below, above = U(0), U(0), U32(0), U32(2**32 - 1)
-    for i in range(U(len(a))):
-        low, x, y = U(keys[i] <= U32(cut)), a[i], b[i]
-        a[n_low], b[n_low], spare[n_high, 0], spare[n_high, 1] = x, y, x, y
-        n_low, n_high = n_low + low, n_high + U(1) - low
-    for i in range(n_high):
-        a[n_low + i], b[n_low + i] = spare[i, 0], spare[i, 1]
-    for i in range(U(len(a))):  # keys that are not above the cut wrap round to large distances
-        distance = U32(keys[i] - U32(cut + 1))
-        below, above = max(below, distance), min(above, distance)
-    return np.int64(n_low), np.int64(U32(below + cut + 1)), above + cut + 1  # type: ignore[return-value]
+def _partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> int:
+    (a, b), (out_a, out_b) = pairs, out
+    front, back = U(0), U(n)
+    for start in range(0, n, 64):
+        low = bits_within(keys, U(start), U32(0), U32(cut)) & _first_bits(n - start)
+        high = low ^ _first_bits(n - start)
+        while low:
+            i, low = U(start) + lowest_bit(low), low & low - U(1)
+            out_a[front], out_b[front], front = a[i], b[i], front + U(1)
+        while high:
+            i, high, back = U(start) + lowest_bit(high), high & high - U(1), back - U(1)
+            out_a[back], out_b[back] = a[i], b[i]
+    return np.int64(front)  # type: ignore[return-value]
 
 
 @compiled_as(_partition)
-def partition(
-    keys: np.ndarray, cut: int, a: np.ndarray, b: np.ndarray, spare: np.ndarray
-) -> tuple[int, int, int]:
-    """Stably move the pairs (a, b) with keys up to `cut` to the front.
-
-    Returns how many there are, and the nearest key on each side of the cut.
-    """
-    keys = keys[: len(a)]
-    low = keys <= cut
-    order = np.argsort(~low, kind="stable")
-    a[:], b[:] = a[order], b[order]
-    return int(low.sum()), int(keys[low].max()), int(keys[~low].min())
+def partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> int:
+    """Copy n pairs: those with keys up to `cut` to the front, and the rest to the back, in
+    reverse. Returns how many are at the front."""
+    low = keys[:n] <= cut
+    order = np.r_[np.flatnonzero(low), np.flatnonzero(~low)[::-1]]
+    out[0][:n], out[1][:n] = pairs[0][order], pairs[1][order]
+    return int(low.sum())

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from daskforest.core.arrays.machine import LANES, count_smaller
+from daskforest.core.arrays.machine import LANES, PADDING, count_smaller
+from daskforest.core.arrays.moving import extent
 from daskforest.core.jit import compiled_as
 
 U, U32 = np.uint64, np.uint32
@@ -22,13 +23,11 @@ def rank(keys: np.ndarray, n: int, base: int, out: np.ndarray) -> None:
 
 
 def sorting_space(n: int) -> np.ndarray:
-    return np.empty((4, max(n, 2**_DIGIT_BITS) + LANES), U32)
+    return np.empty((4, max(n, 2**_DIGIT_BITS) + PADDING), U32)
 
 
 def _sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> None:
-    low, high = keys[0], keys[0]
-    for i in range(U(n)):
-        low, high = min(low, keys[i]), max(high, keys[i])
+    low, high = extent(keys, n)
     places, ends, shift = space[2], space[3], 0
     while (high - low) >> shift:
         if n <= _FEW:
@@ -37,17 +36,24 @@ def _sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> Non
                 ends[i] = i
             shift = 32
         else:
-            for digit in range(2**_DIGIT_BITS + 1):
-                ends[digit] = 0
+            for end in range(2**_DIGIT_BITS + 1):
+                ends[end] = 0
             for i in range(U(n)):
                 places[i] = (keys[i] - low) >> shift & 2**_DIGIT_BITS - 1
+            for i in range(U(n)):
                 ends[places[i] + U(1)] += 1
-            for digit in range(2**_DIGIT_BITS):
-                ends[digit + 1] += ends[digit]
+            for end in range(2**_DIGIT_BITS):
+                ends[end + 1] += ends[end]
             shift += _DIGIT_BITS
+        a, b = places[0], places[1]
         for i in range(U(n)):
-            place = ends[places[i]]
-            space[0, place], space[1, place], ends[places[i]] = keys[i], items[i], place + 1
+            digit, a, b = a, b, places[i + U(2)]
+            places[i] = place = ends[digit]
+            ends[digit] = place + 1
+        a, b = places[0], places[1]
+        for i in range(U(n)):
+            place, a, b = a, b, places[i + U(2)]
+            space[0, place], space[1, place] = keys[i], items[i]
         for i in range(U(n)):
             keys[i], items[i] = space[0, i], space[1, i]
 

@@ -4,10 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.arrays.machine import add_quad
-from daskforest.core.jit import compiled_as
+from daskforest.core.arrays.machine import LANES, add_quad, cumulate_quad, elements
+from daskforest.core.jit import compiled_as, step
 
 U = np.uint64
+
+
+@step
+def _four_lines(cells: np.ndarray, first: int, n_lines: int) -> tuple:
+    second, third, fourth = first + 1, first + 2, first + 3
+    last = n_lines - 1
+    return (
+        cells[U(first)],
+        cells[U(min(second, last))],
+        cells[U(min(third, last))],
+        cells[U(min(fourth, last))],
+    )
 
 
 def _add_quads(
@@ -19,11 +31,19 @@ def _add_quads(
     width: int,
     sums: np.ndarray,
 ) -> None:
-    for i in range(U(n)):  # lines innermost: their sums do not wait on one another
-        item = items[i]
-        quad = quads[item, 0], quads[item, 1], quads[item, 2], quads[item, 3]
-        for j in range(U(n_lines)):
-            add_quad(sums, cells[j, i] * U(width), quad)
+    for first in range(0, n_lines, 4):  # lines side by side: their sums do not wait on each other
+        count, lines = n_lines - first, _four_lines(cells, first, n_lines)
+        ahead = elements(lines, U(0))
+        for i in range(U(n)):
+            (a, b, c, d), ahead, item = ahead, elements(lines, min(i + U(1), U(n - 1))), items[i]
+            quad = quads[item, 0], quads[item, 1], quads[item, 2], quads[item, 3]
+            add_quad(sums, a * U(width), quad)
+            if count > 1:
+                add_quad(sums, b * U(width), quad)
+            if count > 2:
+                add_quad(sums, c * U(width), quad)
+            if count > 3:
+                add_quad(sums, d * U(width), quad)
 
 
 @compiled_as(_add_quads)
@@ -51,10 +71,20 @@ def _add_to_columns(
     width: int,
     sums: np.ndarray,
 ) -> None:
-    for i in range(U(n)):
-        column, amount = columns[items[i]], amounts[items[i]]
-        for j in range(U(n_lines)):
-            sums[cells[j, i] * U(width) + column] += amount
+    for first in range(0, n_lines, 4):
+        count, lines = n_lines - first, _four_lines(cells, first, n_lines)
+        ahead, next_column = elements(lines, U(0)), columns[items[0]]
+        for i in range(U(n)):
+            (a, b, c, d), ours, amount = ahead, sums[next_column:], amounts[items[i]]
+            later = min(i + U(1), U(n - 1))
+            ahead, next_column = elements(lines, later), columns[items[later]]
+            ours[a * U(width)] += amount
+            if count > 1:
+                ours[b * U(width)] += amount
+            if count > 2:
+                ours[c * U(width)] += amount
+            if count > 3:
+                ours[d * U(width)] += amount
 
 
 @compiled_as(_add_to_columns)
@@ -73,17 +103,41 @@ def add_to_columns(
     np.add.at(sums, at, np.broadcast_to(amounts[items[:n]], at.shape))
 
 
-def _cumulate(sums: np.ndarray, width: int, column: int, n: int, out: np.ndarray) -> None:
+def _cumulate(values: np.ndarray, n: int, out: np.ndarray) -> None:
     total = 0
-    for cell in range(U(n)):
-        total += sums[cell * U(width) + U(column)]
-        out[cell] = total
+    for i in range(U(n)):
+        total += values[i]
+        out[i] = total
 
 
 @compiled_as(_cumulate)
-def cumulate(sums: np.ndarray, width: int, column: int, n: int, out: np.ndarray) -> None:
-    """The running total of one column over the first n cells."""
-    out[:n] = np.cumsum(sums[column : n * width : width])
+def cumulate(values: np.ndarray, n: int, out: np.ndarray) -> None:
+    out[:n] = np.cumsum(values[:n])
+
+
+def _cumulate_columns(sums: np.ndarray, first: int, width: int, n: int, out: np.ndarray) -> None:
+    for column in range(first, width, 4):
+        cumulate_quad(sums, width, column, n, out)
+
+
+@compiled_as(_cumulate_columns)
+def cumulate_columns(sums: np.ndarray, first: int, width: int, n: int, out: np.ndarray) -> None:
+    """From `first` on, each column's running total as a row of `out`. Three more may be spoilt."""
+    out[first:width, :n] = sums[: n * width].reshape(n, width)[:, first:].cumsum(0).T
+
+
+def _add_up_rows(table: np.ndarray, first: int, stop: int, n: int, out: np.ndarray) -> None:
+    size = U((n + LANES - 1) & -LANES)
+    for i in range(size):
+        out[i] = table[U(first), i]
+    for row in range(U(first + 1), U(stop)):
+        for i in range(size):
+            out[i] += table[row, i]
+
+
+@compiled_as(_add_up_rows)
+def add_up_rows(table: np.ndarray, first: int, stop: int, n: int, out: np.ndarray) -> None:
+    out[:n] = table[first:stop, :n].sum(0)
 
 
 def _add_gaps(
@@ -109,21 +163,16 @@ def add_gaps(
     sums[: n * width] += gaps.T.ravel().astype(np.int64)
 
 
-def _weigh(
-    labels: np.ndarray, rows: np.ndarray, weights: np.ndarray, found: np.ndarray, sums: np.ndarray
-) -> None:
-    for i in range(U(len(rows))):
-        found[i] = label = labels[rows[i]]
-        sums[label] += weights[i]
+def _add_at(index: np.ndarray, amounts: np.ndarray, n: int, sums: np.ndarray) -> None:
+    a, b, c, d = index[0], index[1], index[2], index[3]
+    for i in range(U(n)):
+        at, a, b, c, d = a, b, c, d, index[i + U(4)]
+        sums[at] += amounts[i]
 
 
-@compiled_as(_weigh)
-def weigh(
-    labels: np.ndarray, rows: np.ndarray, weights: np.ndarray, found: np.ndarray, sums: np.ndarray
-) -> None:
-    """Gather the rows' labels into `found`, and add their weights to `sums` by label."""
-    found[: len(rows)] = labels[rows]
-    np.add.at(sums, labels[rows], weights)
+@compiled_as(_add_at)
+def add_at(index: np.ndarray, amounts: np.ndarray, n: int, sums: np.ndarray) -> None:
+    np.add.at(sums, index[:n], amounts[:n])
 
 
 def _survey(
@@ -143,7 +192,12 @@ def survey(
 ) -> tuple[float, float, float, int]:
     """Gather the rows' values; returns their extremes, rough weighted sum, and weight."""
     found[: len(rows)] = ours = values[rows]
-    return ours.min(initial=np.inf), ours.max(initial=-np.inf), ours @ weights, weights.sum()
+    return (
+        ours.min(initial=np.inf),
+        ours.max(initial=-np.inf),
+        (ours * weights).sum(),
+        weights.sum(),
+    )
 
 
 def _tabulate(

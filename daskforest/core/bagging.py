@@ -1,0 +1,56 @@
+"""Bootstrap plus tree: everything that one task does."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from daskforest.core.drafts import finish, root_node
+from daskforest.core.growing import Grower
+from daskforest.core.levels import LevelCodes
+from daskforest.core.medians import MEDIAN_WEIGHT_BITS
+from daskforest.core.ranks import RankedTable
+from daskforest.core.sampling import Sampler
+from daskforest.core.settings import TreeSettings
+from daskforest.core.tree import Tree
+from daskforest.core.weighting import balance, class_weights, coarsen
+
+
+class TrainingTable:
+    """All that a tree needs. y is rows x outputs: class codes or numbers. Threads may share it."""
+
+    def __init__(self, ranked: RankedTable, y: np.ndarray, sampler: Sampler) -> None:
+        self.ranked, self.y, self.sampler = ranked, y, sampler
+        # Fresh working space costs a page fault for every page, so tasks hand theirs on.
+        self._idle: list[tuple[TreeSettings, Grower, LevelCodes]] = []
+
+    def __reduce__(self) -> tuple:
+        return TrainingTable, (self.ranked, self.y, self.sampler)
+
+    def __sizeof__(self) -> int:
+        return sum(part.nbytes for part in (*self.ranked, self.y) if isinstance(part, np.ndarray))
+
+    def grow_trees(self, settings: TreeSettings, keys: Iterable[int]) -> list[Tree]:
+        """Draw a bag and grow a tree for each key."""
+        y, trees = self.y, []
+        _, grower, levels = tools = self._tools_for(settings)
+        for key in keys:
+            bag = self.sampler.bag(key)
+            if settings.balance_classes:
+                bag = balance(bag, y, class_weights(bag, y, settings.n_classes))
+            if settings.criterion == "absolute_error":
+                bag = coarsen(bag, MEDIAN_WEIGHT_BITS)
+            orders = levels.orders(bag, key)
+            draft = grower.grow(bag, root_node(key), float(bag.weights.sum()), orders)
+            trees.append(finish(draft, settings, key, bag.unit, orders))
+        self._idle.append(tools)
+        return trees
+
+    def _tools_for(self, settings: TreeSettings) -> tuple[TreeSettings, Grower, LevelCodes]:
+        try:
+            tools = self._idle.pop()
+            if tools[0] == settings:
+                return tools
+        except IndexError:
+            pass
+        parts = self.ranked, self.y, settings
+        return settings, Grower(*parts), LevelCodes(*parts)
