@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from daskforest.core.jit import kernel, step
-from daskforest.core.layout import lay_out, measure_trees
+from daskforest.core.layout import ROOT, lay_out, measure_trees
 from daskforest.core.level_orders import in_tree_order
 from daskforest.core.node_values import NodeValues, add_value
 from daskforest.core.residuals import Truth, subtract_truth
-from daskforest.core.traversal import GROUP, U, _descend, walking_space
+from daskforest.core.traversal import DONE_NODES, DONE_ROWS, GROUP, NODES, ROWS, U, descend, walking_space
 from daskforest.core.tree import LEAF, Tree
 
 TILE_CELLS = 1 << 20
@@ -34,7 +34,7 @@ class _Tile(NamedTuple):
     """Some rows, and what happens to them before any is changed."""
 
     X: np.ndarray
-    cells: np.ndarray  # a flat copy for the walk, into which borrowed values are written
+    cells: np.ndarray  # a copy for the walk, into which borrowed values are written
     truth: Truth
     error: np.ndarray
     first_test: np.ndarray  # columns x rows: the highest node on the row's path to test the column
@@ -80,7 +80,7 @@ def error_increases(
         own, borrowed = read(X, rows[span]), read(donors, picks[span])
         own_truth = Truth(*(array.take(rows[span], axis=0) for array in truth))
         first_test = np.full((len(columns), len(own)), UNTESTED, np.uint32)
-        tile = _Tile(own, own.flatten(), own_truth, np.empty(len(own)), first_test)
+        tile = _Tile(own, own.copy(), own_truth, np.empty(len(own)), first_test)
         _trace_paths(walker, tile, splits, node_column)
         gaps = bool(np.isnan(own).any() or np.isnan(borrowed).any())
         _add_increases(walker, tile, borrowed, gaps, sets, int(n_repeats), increases)
@@ -95,7 +95,7 @@ def _walker(tree: Tree, node_column: np.ndarray, dtype: np.dtype) -> tuple[_Walk
     extent = measure_trees([plain])
     layout = lay_out([plain], extent, dtype if extent.fits_32_bits else np.dtype(np.float64))
     nodes = layout.words, layout.floats, U(layout.column_bits)
-    space = walking_space(), np.empty((2, GROUP + 1), np.uint32)
+    space = walking_space()[0], np.empty((2, GROUP + 1), np.uint32)
     return _Walker(nodes, NodeValues.stored(tree), *space, np.zeros(tree.width)), nodes[1].dtype
 
 
@@ -111,10 +111,10 @@ def _trace_paths(walker: _Walker, tile: _Tile, splits: np.ndarray, node_column: 
     for start in range(0, n_rows, GROUP):
         n = min(GROUP, n_rows - start)
         for place in range(n):
-            _enter(space, place, tile, start + place, 0)
-        _descend(walker.nodes, tile.cells, n, space, True)
+            _enter(space, place, start + place, 0)
+        descend(walker.nodes, tile.cells, n, 0, space, True)
         for place in range(n):
-            row, node = start + place, np.int64(space[3, place])
+            row, node = space[DONE_ROWS, place], np.int64(space[DONE_NODES, place]) - ROOT
             tile.error[row] = _squared_error(walker, node, tile.truth, row)
             while node > 0:
                 node = splits[U((node - 1) >> 1)]
@@ -132,7 +132,7 @@ def _add_increases(
     increases: np.ndarray,
 ) -> None:
     (first_member, members), n_rows = sets, len(tile.X)
-    leaves, changed = walker.space[3], walker.space[4]
+    changed, leaves = walker.space[DONE_ROWS], walker.space[DONE_NODES]
     for start in range(0, n_rows, GROUP):  # these rows stay in cache for all the sets
         for chosen in range(len(increases)):
             columns = members[first_member[chosen] : first_member[chosen + 1]]
@@ -143,18 +143,14 @@ def _add_increases(
                     row = U(walker.tested[0, place])
                     donor = row + turn - U(n_rows) * U(row + turn >= U(n_rows))
                     if _copy_cells(borrowed[donor], columns, tile, row):
-                        changed[n] = row
-                        _enter(walker.space, n, tile, row, walker.tested[1, place])
+                        _enter(walker.space, n, row, walker.tested[1, place])
                         n += U(1)
-                if gaps:  # constant arguments, so that each call is compiled for its case
-                    _descend(walker.nodes, tile.cells, np.int64(n), walker.space, True)
-                else:
-                    _descend(walker.nodes, tile.cells, np.int64(n), walker.space, False)
+                descend(walker.nodes, tile.cells, np.int64(n), 0, walker.space, gaps)
                 increase = 0.0
                 for place in range(n):
                     row = U(changed[place])
                     _copy_cells(tile.X[row], columns, tile, row)
-                    error = _squared_error(walker, leaves[place], tile.truth, row)
+                    error = _squared_error(walker, leaves[place] - ROOT, tile.truth, row)
                     increase += tile.truth.weight[row] * (error - tile.error[row])
                 increases[chosen] += increase
 
@@ -172,18 +168,18 @@ def _list_tested(tile: _Tile, start: int, stop: int, columns: np.ndarray, out: n
 
 
 @step
-def _enter(space: np.ndarray, place: Any, tile: _Tile, row: Any, node: int) -> None:
-    space[0, place], space[1, place], space[2, place] = place, U(row) * U(tile.X.shape[1]), node
+def _enter(space: np.ndarray, place: Any, row: Any, node: int) -> None:
+    space[ROWS, place], space[NODES, place] = row, node + ROOT
 
 
 @step
 def _copy_cells(source: np.ndarray, columns: np.ndarray, tile: _Tile, row: Any) -> bool:
     """Says whether that changed the row."""
-    differs, first_cell = False, row * U(len(source))
+    differs = False
     for member in range(len(columns)):
         column = U(columns[member])
-        differs |= tile.cells[first_cell + column] != source[column]
-        tile.cells[first_cell + column] = source[column]
+        differs |= tile.cells[row, column] != source[column]
+        tile.cells[row, column] = source[column]
     return differs
 
 

@@ -1,7 +1,6 @@
 """The replicated plan: the ranked table is one key, and a tree is one task."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil, log2
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskforest import __version__
-from daskforest.core.growing import grow_trees
+from daskforest.core.bagging import TrainingTable
 from daskforest.core.ranks import RankedTable, join_ranks, rank_columns, rank_table
 from daskforest.core.sampling import Population, Sampler, Sampling
 from daskforest.core.settings import TreeSettings
@@ -27,18 +26,6 @@ RANK_CELLS = 1 << 17  # a smaller share of the table is ranked before a task has
 # that scheduling it costs.
 THREAD_TASK_WORK = 4_000_000
 CLUSTER_TASK_WORK = 30_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingTable:
-    """All that a tree needs, in one key: Dask spreads tasks evenly only if they have few inputs."""
-
-    ranked: RankedTable
-    y: np.ndarray
-    sampler: Sampler
-
-    def __sizeof__(self) -> int:
-        return self.ranked.__sizeof__() + self.y.nbytes
 
 
 class ReplicatedGrower:
@@ -69,6 +56,7 @@ class ReplicatedGrower:
 
 
 def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
+    """One key: Dask spreads tasks evenly only if they have few inputs."""
     runner = data.runner
     n_groups = min(
         ceil(data.n_rows * data.n_features / RANK_CELLS), data.n_features, runner.capacity.n_threads
@@ -123,4 +111,4 @@ def _grow(
     table: TrainingTable, settings: TreeSettings, keys: Sequence[int], version: str
 ) -> list[Tree]:
     check_version(__version__, "A worker", wanted=version)  # it may have joined after the check
-    return grow_trees(table.ranked, table.y, table.sampler, settings, keys)
+    return table.grow_trees(settings, keys)
