@@ -4,12 +4,14 @@ A row's leaf in a truncated tree is an ancestor of its leaf in the whole one. So
 every node size and depth, and no truncated tree has to be built.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from daskforest.core.hashing import U
 from daskforest.core.jit import kernel, step
-from daskforest.core.tree import LEAF, Tree
+from daskforest.core.tree import Tree
 
 
 class NodeValues(NamedTuple):
@@ -41,26 +43,28 @@ class _Lineage(NamedTuple):
     n_entries: np.ndarray
 
 
-class Truncations:
-    def __init__(self, tree: Tree) -> None:
-        stored, leaves = NodeValues.stored(tree), np.flatnonzero(tree.feature == LEAF)
-        parent, depth, rows = np.zeros((3, tree.n_nodes), np.int64)
-        weight, n_entries = np.zeros(tree.n_nodes), tree.value_count.astype(np.int64)
-        rows[leaves], weight[leaves] = tree.leaf_rows, tree.leaf_weight
-        self._lineage = _Lineage(parent, depth, rows, weight, n_entries)
-        splits = np.flatnonzero(tree.is_split)
-        _trace_lineage(splits, int(tree.width), self._lineage)
+def truncated_leaves(
+    tree: Tree, leaves: np.ndarray, truncations: Sequence[Limits]
+) -> tuple[np.ndarray, NodeValues]:
+    """Where rows that reach `leaves` would stop in each truncation, and every node's value."""
+    splits, tree_leaves = np.flatnonzero(tree.is_split), np.flatnonzero(~tree.is_split)
+    parent, depth, rows = np.zeros((3, tree.n_nodes), np.int64)
+    lineage = _Lineage(
+        parent, depth, rows, np.zeros(tree.n_nodes), tree.value_count.astype(np.int64)
+    )
+    rows[tree_leaves], lineage.weight[tree_leaves] = tree.leaf_rows, tree.leaf_weight
+    _trace_lineage(splits, int(tree.width), lineage)
 
-        starts = _starts(n_entries)
-        self.values = NodeValues(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
-        _average_upwards(splits, int(tree.width), weight, stored, self.values)
+    starts = _starts(lineage.n_entries)
+    values = NodeValues(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
+    _average_upwards(splits, int(tree.width), lineage.weight, NodeValues.stored(tree), values)
 
-    def ends(self, leaves: np.ndarray, limits: Limits) -> np.ndarray:
-        """Where the rows that reach these leaves would stop under the limits."""
-        nodes = leaves.copy()
-        max_depth = len(self._lineage.depth) if limits.max_depth is None else limits.max_depth
-        _climb(self._lineage, limits.min_samples_split, max_depth, nodes)
-        return nodes
+    limits = np.array(
+        [(size, tree.n_nodes if most is None else most) for size, most in truncations]
+    )
+    heirs = np.empty((tree.n_nodes, len(limits)), np.int32)
+    _find_heirs(lineage, limits, heirs)
+    return heirs.take(leaves, axis=0), values
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:
@@ -71,8 +75,8 @@ def _starts(counts: np.ndarray) -> np.ndarray:
 
 @step
 def add_value(values: NodeValues, node: int, out: np.ndarray) -> None:
-    for entry in range(values.first_entry[node], values.first_entry[node + 1]):
-        out[values.column[entry]] += values.value[entry]
+    for entry in range(U(values.first_entry[U(node)]), U(values.first_entry[U(node + 1)])):
+        out[U(values.column[entry])] += values.value[entry]
 
 
 @kernel
@@ -120,10 +124,13 @@ def _average_upwards(
 
 
 @kernel
-def _climb(lineage: _Lineage, min_samples_split: int, max_depth: int, nodes: np.ndarray) -> None:
-    parent, depth, rows = lineage.parent, lineage.depth, lineage.rows
-    for place in range(len(nodes)):
-        node = nodes[place]
-        while node > 0 and (rows[parent[node]] < min_samples_split or depth[node] > max_depth):
-            node = parent[node]
-        nodes[place] = node
+def _find_heirs(lineage: _Lineage, limits: np.ndarray, heirs: np.ndarray) -> None:
+    """For each pair of limits, a node's heir is itself, or the new leaf that takes it in."""
+    heirs[0] = 0
+    for node in range(1, len(heirs)):
+        parent = U(lineage.parent[node])
+        for cut in range(len(limits)):
+            is_gone = (lineage.rows[parent] < limits[cut, 0]) | (
+                lineage.depth[node] > limits[cut, 1]
+            )
+            heirs[node, cut] = node + is_gone * (heirs[parent, cut] - node)

@@ -15,7 +15,16 @@ from daskforest.core.layout import ROOT, lay_out, measure_trees
 from daskforest.core.level_orders import in_tree_order
 from daskforest.core.node_values import NodeValues, add_value
 from daskforest.core.residuals import Truth, subtract_truth
-from daskforest.core.traversal import DONE_NODES, DONE_ROWS, GROUP, NODES, ROWS, U, descend, walking_space
+from daskforest.core.traversal import (
+    DONE_NODES,
+    DONE_ROWS,
+    GROUP,
+    NODES,
+    ROWS,
+    U,
+    descend,
+    walking_space,
+)
 from daskforest.core.tree import LEAF, Tree
 
 TILE_CELLS = 1 << 20

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.forest import Forest
+from daskforest.core.hashing import U
 from daskforest.core.jit import kernel, step
-from daskforest.core.node_values import Limits, NodeValues, Truncations, add_value
+from daskforest.core.node_values import Limits, NodeValues, add_value, truncated_leaves
 
 # Trees are enough when all that more of them could remove is under this share of the error.
 REMOVABLE_SHARE = 0.01
@@ -40,7 +41,7 @@ class Truth(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """n, S and Q for each row."""
+    """n, S and Q for each row; the last two for each truncation too."""
 
     count: np.ndarray
     residual_sum: np.ndarray
@@ -92,32 +93,30 @@ def residual_sums(
     `unseen(key)` masks the rows on which to score the tree with that key.
     """
     n_rows = X.shape[0]
-    tallies = [
-        _Tally(np.zeros(n_rows), np.zeros((n_rows, forest.width)), np.zeros(n_rows))
-        for _ in truncations
-    ]
-    changes = np.zeros((len(truncations), len(forest), N_SUMS))
+    shape = n_rows, len(truncations)
+    tally = _Tally(np.zeros(n_rows), np.zeros((*shape, forest.width)), np.zeros(shape))
+    changes = np.zeros((len(forest), len(truncations), N_SUMS))
     residual, batch = np.zeros(forest.width), max(1, BATCH_CELLS // n_rows)
     is_whole = list(truncations) == [Limits()]
     for start in range(0, len(forest), batch):
         some = forest[start : start + batch]
         masks = np.stack([unseen(tree.key) for tree in some.trees])
-        walked = zip(some.trees, masks, some.leaves(X).T, strict=True)
+        walked = zip(some.trees, masks, some.leaves(X, masks).T, strict=True)
         for index, (tree, mask, all_leaves) in enumerate(walked, start):
             rows = np.flatnonzero(mask)
-            leaves, cut = all_leaves[rows], None if is_whole else Truncations(tree)
-            values = cut.values if cut else NodeValues.stored(tree)
-            for limits, tally, change in zip(truncations, tallies, changes[:, index], strict=True):
-                nodes = cut.ends(leaves, limits) if cut else leaves
-                _add_tree(rows, nodes, values, truth, residual, tally, change)
-    return changes.cumsum(axis=1)
+            if is_whole:
+                nodes, values = all_leaves[rows][:, None], NodeValues.stored(tree)
+            else:
+                nodes, values = truncated_leaves(tree, all_leaves[rows], truncations)
+            _add_tree(rows, nodes, values, truth, residual, tally, changes[index])
+    return changes.cumsum(axis=0).swapaxes(0, 1)
 
 
 @step
-def subtract_truth(values: np.ndarray, truth: Truth, row: int) -> None:
+def subtract_truth(values: np.ndarray, truth: Truth, row: Any) -> None:
     """Turn a row's prediction into its residual."""
     for output in range(truth.column.shape[1]):
-        values[truth.column[row, output]] -= truth.value[row, output]
+        values[U(truth.column[row, output])] -= truth.value[row, output]
 
 
 @kernel
@@ -132,28 +131,45 @@ def _add_tree(
 ) -> None:
     """Fold in one tree's residuals, and note how the sums change. `residual` is left zero."""
     count, residual_sum, square_sum = tally
-    for place, row in enumerate(rows):
-        add_value(values, nodes[place], residual)
-        subtract_truth(residual, truth, row)
-        before = after = square = 0.0
-        for column in range(len(residual)):
-            before += residual_sum[row, column] ** 2
-            residual_sum[row, column] += residual[column]
-            after += residual_sum[row, column] ** 2
-            square += residual[column] ** 2
-            residual[column] = 0.0
-        old = _row_terms(count[row], before, square_sum[row])
+    for place in range(len(rows)):
+        row = U(rows[place])
+        old, new = (
+            _factors(count[row], truth.weight[row]),
+            _factors(count[row] + 1, truth.weight[row]),
+        )
         count[row] += 1
-        square_sum[row] += square
-        new = _row_terms(count[row], after, square_sum[row])
-        for term in range(N_SUMS):
-            change[term] += truth.weight[row] * (new[term] - old[term])
+        for cut in range(len(change)):
+            add_value(values, nodes[place, cut], residual)
+            subtract_truth(residual, truth, row)
+            before = after = square = 0.0
+            for column in range(len(residual)):
+                before += residual_sum[row, cut, column] ** 2
+                residual_sum[row, cut, column] += residual[column]
+                after += residual_sum[row, cut, column] ** 2
+                square += residual[column] ** 2
+                residual[column] = 0.0
+            old_terms = _row_terms(old, before, square_sum[row, cut])
+            square_sum[row, cut] += square
+            new_terms = _row_terms(new, after, square_sum[row, cut])
+            for term in range(N_SUMS):
+                change[cut, term] += new_terms[term] - old_terms[term]
 
 
 @step
-def _row_terms(n: float, squared_sum: float, square_sum: float) -> tuple[float, ...]:
-    if n < 2:
-        return n, squared_sum, n, 0.0, 0.0, 0.0
-    inverse = 1 / n
-    product = (squared_sum - square_sum) * inverse / (n - 1)
-    return 1.0, squared_sum * inverse**2, inverse, 1.0, square_sum * inverse, product
+def _factors(n: float, weight: float) -> tuple[float, float, float, float]:
+    """A row's weight if it was seen once, and if twice; then 1 / n and 1 / (n - 1)."""
+    return weight * (n >= 1), weight * (n >= 2), 1 / max(n, 1.0), 1 / max(n - 1, 1.0)
+
+
+@step
+def _row_terms(factors: tuple, squared_sum: float, square_sum: float) -> tuple[float, ...]:
+    once, twice, per_tree, per_other = factors
+    error, product = squared_sum * per_tree**2, (squared_sum - square_sum) * per_tree * per_other
+    return (
+        once,
+        once * error,
+        once * per_tree,
+        twice,
+        twice * square_sum * per_tree,
+        twice * product,
+    )

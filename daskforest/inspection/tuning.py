@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,6 +14,7 @@ from daskforest.core.forest import Forest
 from daskforest.core.node_values import Limits
 from daskforest.core.residuals import N_SUMS, ErrorCurves
 from daskforest.core.settings import TreeSettings
+from daskforest.core.tree import Tree
 from daskforest.estimators.auto_size import grow_enough
 from daskforest.estimators.parameters import check_parameters, count_features
 from daskforest.estimators.training import Training, start_training
@@ -75,11 +75,16 @@ def tune(
             trials: Iterable = [(training, training.sampling)]
         else:
             trials = folds(estimator, training, FOLDS if cv is None else cv)
-        results = _table(candidates, settings, _search(training, trials, settings, n_trees))
+        curves, grown = _search(training, trials, settings, n_trees)
+        results = _table(candidates, settings, curves)
         best = int(results["error"].idxmin())
 
-        # Grown again: a truncated tree's values differ from a fit's in their last bits.
-        model, grow = models[best], partial(training.grow, settings[best])
+        # A winner that was only scored is grown: truncation rounds values differently from a fit.
+        model, ready = models[best], grown.get(settings[best], [])
+
+        def grow(start: int, stop: int) -> list[Tree]:
+            return ready[start:stop] + training.grow(settings[best], max(start, len(ready)), stop)
+
         trees = grow_enough(grow, training) if is_auto else grow(0, n_trees)
         model.fitted_ = training.finish(model, trees)
     return Tuning(
@@ -111,9 +116,17 @@ def _default_grid(estimator: Any, n_features: int) -> dict[str, list]:
 
 def _search(
     whole: Training, trials: Iterable, settings: list[TreeSettings], n_trees: int
-) -> list[ErrorCurves]:
-    """Each setting's curves, pooled over trials: pairs of a training and the rows it leaves out."""
+) -> tuple[list[ErrorCurves], dict[TreeSettings, list[Tree]]]:
+    """Each setting's curves, pooled over trials: pairs of a training and the rows it leaves out.
+
+    Also the trees of the best setting, if they were grown as such on all the rows.
+    """
+    grown: dict[TreeSettings, list[Tree]] = {}
     totals = dict.fromkeys(settings, np.zeros((n_trees, N_SUMS)))
+
+    def curves(one: TreeSettings) -> ErrorCurves:
+        return ErrorCurves.of(totals[one], whole.target.n_outputs)
+
     for training, unseen in trials:
         for fullest, family in _families(list(totals)):
             forest = Forest(training.grow(fullest, 0, n_trees))
@@ -121,10 +134,15 @@ def _search(
                 limits = [Limits(one.min_samples_split, one.max_depth) for one in batch]
                 sums = unseen_sums(whole.data, forest, unseen, whole.target.n_classes, limits)
                 totals |= {one: totals[one] + part for one, part in zip(batch, sums, strict=True)}
-    curves = [ErrorCurves.of(totals[one], whole.target.n_outputs) for one in settings]
-    if np.isnan(curves[0].error[-1]):
+            if training is whole:
+                grown[fullest] = list(forest.trees)
+                leader = min(
+                    totals, key=lambda one: np.nan_to_num(curves(one).error[-1], nan=np.inf)
+                )
+                grown = {one: trees for one, trees in grown.items() if one == leader}
+    if np.isnan(curves(settings[0]).error[-1]):
         raise ValueError("No row with weight is out of bag or held out. Use more rows or trees.")
-    return curves
+    return list(map(curves, settings)), grown
 
 
 def _families(settings: list[TreeSettings]) -> Iterator[tuple[TreeSettings, list[TreeSettings]]]:

@@ -106,7 +106,7 @@ def test_animations_save_as_gif_and_play_in_a_notebook(moons, wave, ax, tmp_path
     model = RandomForestRegressor(4, quantiles=True, random_state=0).fit(*wave)
     html = plots.animate_fit(model, *wave, frames=2, ax=ax)._repr_html_()
     assert html.count("data:image/png") == 2
-    assert ax.get_title() == "4 trees"
+    assert ax.get_title("left") == "4 trees"
 
 
 def test_a_fitted_model_shows_a_summary_with_names_as_text(moons):

@@ -7,7 +7,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from daskforest import RandomForestClassifier, RandomForestRegressor, shap_base_value, shap_values
+from daskforest import (
+    RandomForestClassifier,
+    RandomForestRegressor,
+    merge,
+    shap_base_value,
+    shap_values,
+)
 
 
 def brute_force(tree, row):
@@ -64,6 +70,14 @@ def test_classes_categories_and_gaps_match_brute_force(shops):
     np.testing.assert_allclose(
         found.sum(axis=1) + shap_base_value(model), model.predict_proba(rows), atol=1e-12
     )
+
+
+def test_values_add_up_for_trees_that_know_different_levels(shops):
+    X, y, _ = shops
+    parts = X["town"] < "oak", X["town"] > "elm"
+    model = merge(RandomForestRegressor(2, random_state=0).fit(X[rows], y[rows]) for rows in parts)
+    total = shap_values(model, X[:30]).sum(axis=1) + shap_base_value(model)
+    np.testing.assert_allclose(total, model.predict(X[:30]))
 
 
 def test_weights_and_several_outputs_match_brute_force(friedman):

@@ -26,6 +26,15 @@ def test_every_setting_scores_as_a_forest_fitted_with_it(friedman, options):
     assert not hasattr(estimator, "fitted_")
 
 
+def test_truncation_holds_for_many_classes(friedman):
+    X, y = friedman[0], friedman[1].round()
+    estimator = RandomForestClassifier(5, max_features=2, random_state=0)
+    found = tune(estimator, X, y, max_features=[2], min_samples_split=[2, 9, 200])
+    for size, error in zip([2, 9, 200], found.results_["error"], strict=True):
+        model = clone(estimator).set_params(min_samples_split=size).fit(X, y)
+        assert error == pytest.approx(diagnose(model, X, y).oob_error)
+
+
 def test_the_best_estimator_is_the_one_that_fit_gives(friedman):
     X, y = friedman[0], friedman[1] + 10 * np.random.default_rng(0).normal(size=1200)
     estimator = RandomForestRegressor(20, random_state=0, oob_score=True, quantiles=True)

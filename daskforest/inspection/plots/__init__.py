@@ -1,4 +1,10 @@
-"""Pictures of forests. They need matplotlib: `pip install "daskforest[plot]"`."""
+"""Pictures of forests."""
+
+try:
+    import matplotlib  # noqa: F401
+except ModuleNotFoundError as error:
+    error.add_note('Pictures need matplotlib: pip install "daskforest[plot]"')
+    raise
 
 from daskforest.inspection.plots.animations import animate_boundary, animate_fit
 from daskforest.inspection.plots.fits import plot_boundary, plot_fit

@@ -41,7 +41,7 @@ class ForestAnimation(FuncAnimation):
         self.ax.clear()
         self._draw_model(first_trees, self.ax)
         self.ax.axis(self._limits)
-        self.ax.set_title(f"{n_trees} tree{'s' * int(n_trees > 1)}")
+        self.ax.set_title(f"{n_trees} tree{'s' * int(n_trees > 1)}", loc="left")
         return []
 
 

@@ -71,7 +71,7 @@ def plot_fit(
         ax.plot(points[:, 0], y, ".", color="0.35", markersize=4, label="data")
     ax.plot(grid[:, 0], model.predict(grid), color="C0", label="forest")
     ax.set_xlabel(feature_names(model.fitted_.schema)[0], parse_math=False)
-    ax.legend(loc="upper right")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, fontsize="small")
     return ax
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
-from matplotlib.ticker import ScalarFormatter
 
 from daskforest.inspection.diagnosis import Diagnosis
 from daskforest.inspection.importance import Importances
@@ -18,7 +17,7 @@ def plot_error_curve(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
     ax.plot(trees, diagnosis.expected_error(trees), label="ρσ² + (1 − ρ)σ² / M")
     ax.axhline(diagnosis.expected_error(np.inf), color="grey", linestyle=":", label="ρσ²")
     ax.set(xscale="log", xlabel="trees, M", ylabel=diagnosis.metric, ylim=(0, None))
-    ax.xaxis.set_major_formatter(ScalarFormatter())
+    ax.xaxis.set_major_formatter("{x:g}")
     ax.legend()
     return ax
 
@@ -38,11 +37,11 @@ def plot_tuning(tuning: Tuning, *, ax: Axes | None = None) -> Axes:
         *rho_ax.plot(line["k"], line["rho"], "s--", color="C1", label="ρ"),
         *ax.plot(best["k"], best["error"], "*", color="C0", markersize=16, label="best"),
     ]
-    title = ", ".join(f"{name}={tuning.best_params_[name]}" for name in others)
-    ax.set(xlabel="features a split, k", xticks=line["k"], title=title)
+    fixed = ", ".join(f"{name}={tuning.best_params_[name]}" for name in others)
+    ax.set(xlabel=f"features a split, k ({fixed})", xticks=line["k"])
     ax.set_ylabel(tuning.metric, color="C0")
     rho_ax.set_ylabel("correlation of two trees' residuals, ρ", color="C1")
-    rho_ax.legend(handles=handles, loc="upper center")
+    rho_ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     return ax
 
 
