@@ -1,0 +1,80 @@
+"""The same work through each interface, beside scikit-learn on the same rows held in memory.
+
+python benchmarks/interfaces.py
+"""
+
+import contextlib
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+from distributed import Client
+from forests import timed
+from sklearn import ensemble
+from tables import classes
+
+import daskforest
+
+CALLS = "fit", "fit with OOB", "predict 1", "predict 100", "predict 1,000,000", "apply 100,000"
+
+
+def measure(module, convert, X, y):
+    train, forest = convert(X), module.RandomForestClassifier
+    fit, model = timed(forest(n_jobs=-1, random_state=0).fit, train, y)
+    oob, _ = timed(forest(n_jobs=-1, random_state=0, oob_score=True).fit, train, y)
+    times = [fit, oob]
+    for method, size in (("predict", 1), ("predict", 100), ("predict", 10**6), ("apply", 10**5)):
+        rows = convert(X[np.arange(size) % len(X)])
+        model.set_params(n_jobs=-1 if size > 100 else 1)  # scikit-learn's best for each
+        call = getattr(model, method)
+        repeats = 20 if size <= 100 else 1
+        seconds, _ = timed(lambda c=call, r=rows, n=repeats: [finish(c(r)) for _ in range(n)])
+        times.append(seconds / repeats)
+    return times
+
+
+def finish(result):
+    return result.compute() if dask.is_dask_collection(result) else result
+
+
+def with_text(X):
+    frame = pd.DataFrame(X).add_prefix("x")
+    for name in frame.columns[:3]:
+        frame[name] = frame[name].round().astype(int).astype(str).radd("level ")
+    return frame
+
+
+def dask_array(X):
+    return da.from_array(X, chunks=(max(len(X) // 4, 100), -1))
+
+
+def main():
+    X, y, _, _ = classes(30_000, 20).split()
+    interfaces = {
+        "NumPy": np.asarray,
+        "pandas with text": with_text,
+        "Polars with text": lambda X: pl.from_pandas(with_text(X)),
+        "Dask array": dask_array,
+        "Dask frame with text": lambda X: dd.from_pandas(with_text(X), 4 if len(X) > 100 else 1),
+        "NumPy, LocalCluster": np.asarray,
+        "Dask array, LocalCluster": dask_array,
+    }
+    print(f"| ms | {' | '.join(CALLS)} |\n|---|{'--:|' * len(CALLS)}")
+    peer = measure(ensemble, np.asarray, X, y)
+    print(f"| scikit-learn, NumPy | {' | '.join(f'{1000 * t:,.1f}' for t in peer)} |")
+    for name, convert in interfaces.items():
+        cluster = "Cluster" in name and Client(
+            n_workers=2, threads_per_worker=1, dashboard_address=None
+        )
+        with cluster or contextlib.nullcontext():
+            daskforest.RandomForestClassifier(8).fit(convert(X), y)
+            pairs = zip(measure(daskforest, convert, X, y), peer, strict=True)
+        row = " | ".join(f"{1000 * ours:,.2f} ({theirs / ours:.1f}x)" for ours, theirs in pairs)
+        print(f"| {name} | {row} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
