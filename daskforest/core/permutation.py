@@ -154,7 +154,7 @@ def _add_increases(
                     if _copy_cells(borrowed[donor], columns, tile, row):
                         _enter(walker.space, n, row, walker.tested[1, place])
                         n += U(1)
-                descend(walker.nodes, tile.cells, np.int64(n), 0, walker.space, gaps)
+                descend(walker.nodes, tile.cells, np.int64(n), 0, walker.space, gaps)  # type: ignore[arg-type]
                 increase = 0.0
                 for place in range(n):
                     row = U(changed[place])

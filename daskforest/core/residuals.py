@@ -43,7 +43,7 @@ class Truth(NamedTuple):
 class _Tally(NamedTuple):
     """n, S and Q for each row; the last two for each truncation too."""
 
-    count: np.ndarray
+    n_trees: np.ndarray
     residual_sum: np.ndarray
     square_sum: np.ndarray
 

@@ -51,7 +51,7 @@ def shuffled_error_increases(
     pool = _Pool(join_rows(*donors), np.hstack(unseen), earlier)
 
     arguments = forest, n_classes, pool, membership, n_repeats, seed
-    totals = sum(data.map(_shuffle_block, sampling, *arguments, label="Shuffling"))
+    totals = np.sum(data.map(_shuffle_block, sampling, *arguments, label="Shuffling"), axis=0)
     increases, weights = totals[:-1], totals[-1]
     return increases[:, weights > 0] / weights[weights > 0]
 

@@ -36,7 +36,7 @@ def unseen_sums(
     """`residual_sums` on the rows that a sampling leaves out of bag, or that a mask holds out."""
     sampling, held_out = (unseen, None) if isinstance(unseen, Sampling) else (None, unseen)
     arguments = forest, held_out, n_classes, truncations
-    return sum(data.map(_block_sums, sampling, *arguments, label="Scoring"))
+    return np.sum(data.map(_block_sums, sampling, *arguments, label="Scoring"), axis=0)
 
 
 def keep_rows(rows: Rows, kept: np.ndarray) -> tuple[np.ndarray, Any]:

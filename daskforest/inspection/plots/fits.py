@@ -37,11 +37,11 @@ def plot_boundary(
     else:
         filled = ax.contourf(across, up, model.predict(grid).reshape(up.shape), 20, alpha=0.7)
         if y is not None:
-            ax.scatter(*points.T, c=y, norm=filled.norm, **DOTS)
-    for label_axis, name in zip(
-        (ax.set_xlabel, ax.set_ylabel), feature_names(model.fitted_.schema), strict=True
-    ):
-        label_axis(name, parse_math=False)
+            scale = {"vmin": filled.norm.vmin, "vmax": filled.norm.vmax}
+            ax.scatter(points[:, 0], points[:, 1], c=y, **DOTS | scale)
+    across_name, up_name = feature_names(model.fitted_.schema)
+    ax.set_xlabel(across_name, parse_math=False)
+    ax.set_ylabel(up_name, parse_math=False)
     return ax
 
 
@@ -59,7 +59,8 @@ def plot_fit(
         raise ValueError(f"coverage must be above 0 and at most 1, but is {coverage}.")
     points, y = sample_points(model, X, y, n_features=1)
     ax = ax or plt.subplots(layout="constrained")[1]
-    grid = np.linspace(*_limits(points, margin=0)[0], 1000)[:, None]
+    low, high = _limits(points, margin=0)[0]
+    grid = np.linspace(low, high, 1000)[:, None]
     levels = [(1 - coverage) / 2, (1 + coverage) / 2]
     if model.fitted_.leaf_samples is None:
         band = np.quantile(model.predict_per_tree(grid), levels, axis=1)

@@ -30,7 +30,7 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None
     ax = ax or plt.subplots(figsize=size, layout="constrained")[1]
 
     conditions = dict(
-        zip(np.flatnonzero(tree.is_split), _conditions(tree, fitted.schema), strict=True)
+        zip(np.flatnonzero(tree.is_split).tolist(), _conditions(tree, fitted.schema), strict=True)
     )
     texts, colours = _predictions(tree.node_values(), fitted.target)
     for node, n_rows in enumerate(tree.node_rows()):
