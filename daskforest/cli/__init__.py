@@ -1,6 +1,7 @@
 """The `daskforest` command."""
 
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Whatever goes wrong becomes one line and a non-zero exit."""
+    # Batch systems end a job with SIGTERM; as an interrupt, it lets partial output be removed.
+    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
@@ -31,3 +34,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         expected = isinstance(error, ValueError | OSError | ImportError) and str(error)
         say("error", error if expected else f"{type(error).__name__}: {error}")
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)

@@ -3,9 +3,12 @@
 import datetime
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+try:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+except ImportError as error:
+    raise ImportError("making certificates needs a package: pip install cryptography") from error
 
 PEM = serialization.Encoding.PEM
 

@@ -34,9 +34,11 @@ def connected(options: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def local_cluster() -> Any:
+def local_cluster(memory: int) -> Any:
     """A worker that spills to disk. Within this process, no other user can send it code."""
     from distributed import Client
 
     http = "127.0.0.1:0"
-    return Client(processes=False, dashboard_address=http, worker_dashboard_address=http)
+    return Client(
+        processes=False, memory_limit=memory, dashboard_address=http, worker_dashboard_address=http
+    )

@@ -21,8 +21,9 @@ CREATE MACRO as_number(v) AS CASE WHEN NOT contains(v, '_') THEN try_cast(
     CASE WHEN getvariable('decimal') = ',' THEN translate(ungrouped(v), ',.', '.,')
     ELSE ungrouped(v) END AS DOUBLE) END;
 CREATE MACRO as_boolean(v) AS CASE lower(v) WHEN 'true' THEN true WHEN 'false' THEN false END;
+CREATE MACRO as_told(v) AS try_strptime(v, getvariable('date_format'))::TIMESTAMP;
 CREATE MACRO as_datetime(v) AS coalesce(
-    try_strptime(v, getvariable('date_format'))::TIMESTAMP,
+    CASE WHEN year(as_told(v)) >= 1000 THEN as_told(v) END,  -- %Y would take 24 as the year 24
     CASE WHEN regexp_matches(v, '^\d{{4}}[-/]\d') THEN try_cast(v AS TIMESTAMPTZ)::TIMESTAMP END);
 CREATE MACRO is_gap(v) AS v IS NULL OR regexp_full_match(v, '{GAPS}');
 CREATE MACRO form(v) AS CASE
@@ -71,9 +72,10 @@ class Spelling:
 
 
 def tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text without outer spaces, and with accents in their one composed form."""
-    text = pc.utf8_trim_whitespace(text)
-    return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, "NFC")
+    """Text without what cannot be seen: outer spaces, odd kinds of space, and split accents."""
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFC"), r"\p{Zs}", " ")
+    return pc.utf8_trim(text, " \t\r\n\0\u200b\ufeff")
 
 
 class ValueReader:

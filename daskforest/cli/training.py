@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from dask.system import CPU_COUNT
+
 from daskforest.cli.cluster import local_cluster
 from daskforest.cli.describing import describe
 from daskforest.cli.labels import Labels, survey_labels
@@ -13,8 +15,8 @@ from daskforest.cli.parameters import make_estimator
 from daskforest.cli.report import say
 from daskforest.cli.shaping import training_rows
 from daskforest.cli.table import Table
-from daskforest.graph.plan import SURELY_FITS, check_fits_locally
-from daskforest.graph.workers import active_client
+from daskforest.graph.plan import SURELY_FITS, choose_plan
+from daskforest.graph.workers import Capacity, active_client, local_memory
 from daskforest.io.atomic import check_writable
 from daskforest.io.model_file import save
 
@@ -56,7 +58,7 @@ def train(
         list(kinds.items()), partial(training_rows, names, table.is_csv, whole_labels)
     )
     with ExitStack() as stack:
-        frame = _place(frame, 8 * labels.n_labelled * len(names), stack)
+        frame = _place(frame, labels.n_labelled, stack)
         model.fit(frame[features], **{role: frame[name] for role, name in roles.items()})
         save(model, output)
     _warn_of_lookalikes(model.fitted_.schema)
@@ -82,16 +84,16 @@ def _settle_task(task: str | None, labels: Labels, target: str, kind: str) -> st
     return task
 
 
-def _place(frame: Any, n_bytes: int, stack: ExitStack) -> Any:
+def _place(frame: Any, n_rows: int, stack: ExitStack) -> Any:
     """A small table is read once and kept. One too large for threads goes where it can spill."""
+    n_bytes = 8 * n_rows * len(frame.columns)
     if n_bytes <= SURELY_FITS:
         return frame.persist()
     if active_client() is None:
-        try:
-            check_fits_locally(2 * n_bytes)
-        except MemoryError:
-            say("note", "the table is too large for memory, so it will spill to temporary files")
-            stack.enter_context(local_cluster())
+        machine = Capacity(CPU_COUNT, local_memory(), CPU_COUNT)
+        if choose_plan(n_rows, n_bytes, machine, on_cluster=False).kind == "sharded":
+            say("note", "the table may not fit in memory, so it will spill to temporary files")
+            stack.enter_context(local_cluster(local_memory()))
     return frame
 
 

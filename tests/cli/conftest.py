@@ -31,7 +31,7 @@ class Shell:
         with pytest.raises(SystemExit) as stop:
             main(shlex.split(command))
         out, err = self.capsys.readouterr()
-        [line] = [line for line in err.splitlines() if not line.startswith("daskforest: note")]
+        [line] = [line for line in err.strip().splitlines() if ": note: " not in line]
         assert stop.value.code and not out and line.startswith("daskforest: error: ")
         assert set(self.folder.rglob("*")) == before
         return line

@@ -1,8 +1,10 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,7 @@ from sklearn import metrics
 
 import daskforest
 from daskforest import RandomForestClassifier, RandomForestRegressor
-from daskforest.cli import training
+from daskforest.cli import predicting, training
 
 
 @pytest.mark.parametrize("data", ["rows.csv", "rows.parquet"])
@@ -169,15 +171,13 @@ def test_on_a_cluster(shell, rows, shared_cluster, data):
 
 
 def test_table_too_large_for_memory_goes_where_it_can_spill(shell, rows, monkeypatch):
-    def nothing_fits(n_bytes):
-        raise MemoryError
-
     shell.train("rows.csv")
     expected = daskforest.load("model").forest_.trees
     monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
     monkeypatch.setattr(training, "SURELY_FITS", 0)
-    monkeypatch.setattr(training, "check_fits_locally", nothing_fits)
-    assert "on a worker of" in shell.train("rows.csv --block-size 1kB")["plan"]
+    with dask.config.set({"daskforest.task-memory": "2kB"}):
+        assert shell.train("rows.csv --block-size 1kB")["plan"].startswith("sharded")
+    assert "will spill" in shell.err
     assert daskforest.load("model").forest_.trees == expected
 
 
@@ -208,6 +208,12 @@ def test_errors_are_one_line_and_leave_no_output(shell, rows, command, message):
         shell.train("rows.parquet")
     Path("bad.csv").write_text(Path("rows.csv").read_text() + "1,many,Oslo,2024-01-01,no\n")
     assert message in shell.error(command)
+
+
+def test_job_that_is_ended_leaves_no_output(shell, rows, monkeypatch):
+    shell.train("rows.parquet")
+    monkeypatch.setattr(predicting, "_columns", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert "interrupted" in shell.error("predict model rows.csv --output out.csv")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])

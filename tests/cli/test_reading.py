@@ -2,6 +2,7 @@ import gzip
 import re
 import threading
 import unicodedata
+from decimal import Decimal
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -40,6 +41,7 @@ SAME_TABLE = {
     "index without a name": (lambda r: r.to_csv(), ""),
     "capital names": (lambda r: csv(r.rename(columns=str.upper)), ""),
     "loose accents": (lambda r: unicodedata.normalize("NFD", csv(r)), ""),
+    "unseen spaces": (lambda r: csv(r).replace("Rome", "\xa0Rome\u200b", 3), ""),
     "n/a": (lambda r: csv(r, na_rep="n/a"), ""),
     "spreadsheet error": (lambda r: csv(r, na_rep="#DIV/0!"), ""),
     "own missing mark": (lambda r: csv(r, na_rep="-999"), "--missing -999"),
@@ -57,6 +59,7 @@ REFUSED = {
     "decimal commas": (SAME_TABLE["decimal commas"][0], "'size' holds numbers.*--decimal"),
     "thousands": (SAME_TABLE["thousands"][0], "'size' holds numbers.*--thousands"),
     "day first": (SAME_TABLE["day first"][0], "'day' holds datetimes.*--date-format"),
+    "short years": (lambda r: csv(r, date_format="%d-%m-%y"), "--date-format"),
     "cp1252": (SAME_TABLE["cp1252"][0], "--encoding"),
     "title": (lambda r: "Sales,,,,\n" + csv(r), "no column 'y'.*--skip-rows"),
     "currency": (lambda r: csv(r.assign(size="$" + r["size"].astype(str))), r"'\$1"),
@@ -126,6 +129,26 @@ def test_parquet_folders_name_columns(shell, rows):
     rows.to_parquet("whole.parquet")
     rows.to_parquet("by-city", partition_cols=["city"])
     assert training_rows(shell, "by-city") == training_rows(shell, "whole.parquet")
+
+
+def test_parquet_types(shell, rows):
+    typed = rows.assign(
+        size=[None if pd.isna(size) else Decimal(str(size)) for size in rows["size"]],
+        city=rows.city.astype("category"),
+        day=rows.day.dt.date,
+    )
+    Path("parts").mkdir()
+    typed[:0].to_parquet("empty.parquet")
+    typed.to_parquet("typed.parquet", index=True)
+    rows[:60].to_parquet("parts/0.parquet")
+    rows[:0].to_parquet("parts/1.parquet")
+    rows[60:].astype({"count": float}).to_parquet("parts/2.parquet")
+    expected = training_rows(shell, "rows.parquet")
+    assert training_rows(shell, "typed.parquet") == training_rows(shell, "parts") == expected
+    assert shell.report("predict model empty.parquet --output out.parquet")["rows"] == 0
+
+    rows.drop(columns="day").to_parquet("parts/3.parquet")
+    assert "'day' is in only one of" in shell.error("train parts --target y --output new")
 
 
 def test_urls(shell, rows):

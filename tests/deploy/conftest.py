@@ -58,7 +58,7 @@ class Network:
         return process
 
     def run(self, host, *command):
-        return self.start(host, *command).wait(timeout=600)
+        return self.start(host, *command).wait(timeout=300)
 
     def close(self):
         for process in self.processes:

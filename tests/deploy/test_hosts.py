@@ -31,7 +31,7 @@ def test_fit_on_three_hosts_survives_a_cut_link(network, deploy, job):
     command, check_model = job
     network.environment |= {
         "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "10s",
-        "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "10s",
+        "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "12s",
     }
     (network.folder / "cut_link.py").write_text(CUT_LINK)
     scheduler = start_scheduler(network, deploy)

@@ -149,3 +149,17 @@ def test_what_cannot_be_saved(model, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(OSError, match="not a regular file"):
         daskforest.save(model, tmp_path / "pipe")
+
+
+def test_files_of_format_version_1_still_predict_what_they_did():
+    days = pd.to_datetime(["2024-01-05", "2024-03-01", None])
+    X = pd.DataFrame({"size": [1.0, np.nan, 11.0], "wood": ["ash", "elm", "fir"], "day": days})
+
+    model = daskforest.load(FIXTURES / "regressor-1.forest")
+    assert model.predict(X).tolist() == [15.560016025641024, 6.339779968140182, 14.882528908999497]
+    assert model.predict_quantiles(X, [0.5]).tolist() == [[14.5], [7.25], [12.5]]
+    assert model.oob_score_ == 0.8526808635344805
+
+    model = daskforest.load(FIXTURES / "classifier-1.forest")
+    assert model.predict(X).tolist() == ["dear", "cheap", "cheap"]
+    assert model.class_weight == {"cheap": 2, "dear": 1}
