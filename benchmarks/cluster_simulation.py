@@ -1,8 +1,8 @@
 """A SIMULATION of many workers on one machine.
 
-The graph, scheduler and workers are real, but run in this process. Ranking and growing are replaced
-by sleeps as long as they took when measured here. Nothing crosses a network, so the time to copy
-the table to each worker and the trees to the client is not included.
+The graph, scheduler and workers are real, but share this process. Ranking and growing are replaced
+by sleeps as long as they took when measured here, and give tiny results. So the time to copy the
+ranked table to each worker, and the trees to the client, is not included.
 
 python benchmarks/cluster_simulation.py [--quick]
 """
@@ -10,55 +10,64 @@ python benchmarks/cluster_simulation.py [--quick]
 import argparse
 import time
 from collections import defaultdict
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 from cluster import local_cluster, print_table, seconds, two_classes
 
 from daskforest import RandomForestClassifier
+from daskforest.core.bagging import TrainingTable
 from daskforest.graph import replicated
 
-# The steps that are replaced, and the units of work in one call of each.
+# The steps that are replaced: where each lives, and the units of work in one call.
 STEPS = {
-    "rank_columns": lambda X: X.shape[1],
-    "join_ranks": lambda pieces: 1,
-    "grow_trees": lambda *arguments: len(arguments[-1]),
+    "rank_columns": (replicated, lambda X: X.shape[1]),
+    "join_ranks": (replicated, lambda pieces: 1),
+    "grow_trees": (TrainingTable, lambda table, settings, keys: len(keys)),
 }
 
 
+@contextmanager
+def steps_replaced(replacement):
+    """Each step becomes `replacement(name, units, run_the_real_step)`."""
+    with ExitStack() as stack:
+        for name, (owner, count_units) in STEPS.items():
+
+            def step(*arguments, name=name, count=count_units, real=getattr(owner, name)):  # noqa: B008
+                return replacement(name, count(*arguments), lambda: real(*arguments))
+
+            stack.enter_context(mock.patch.object(owner, name, step))
+        yield
+
+
 def measure_steps(X, y):
-    """Each step's seconds for a unit of work, and a result to stand in for later ones."""
-    taken, units, results = defaultdict(float), defaultdict(int), {}
+    """Each step's seconds for a unit of work, and its last result."""
+    taken, done, results = defaultdict(float), defaultdict(int), {}
 
-    def timed(name, step, *arguments):
+    def timed(name, units, run):
         start = time.thread_time()
-        results[name] = step(*arguments)
+        results[name] = result = run()
         taken[name] += time.thread_time() - start
-        units[name] += STEPS[name](*arguments)
-        return results[name]
+        done[name] += units
+        return result
 
-    RandomForestClassifier(2, n_jobs=2).fit(X, y)  # compiles
-    spies = {name: partial(timed, name, getattr(replicated, name)) for name in STEPS}
-    with mock.patch.multiple(replicated, **spies):
+    with steps_replaced(timed):
         RandomForestClassifier(4, n_jobs=2, random_state=0).fit(X, y)
-    return {name: taken[name] / units[name] for name in STEPS}, results
+    return {name: taken[name] / done[name] for name in done}, results
 
 
-def simulate(X, y, n_trees, n_workers, unit_seconds, results):
+def simulate(X, y, n_trees, n_workers, unit_seconds, stand_ins):
     slept = []
 
-    def sleep(name, *arguments):
-        units = STEPS[name](*arguments)
+    def sleep(name, units, run):
         slept.append(units * unit_seconds[name])
         time.sleep(units * unit_seconds[name])
-        return results[name][:1] * units if name == "grow_trees" else results[name]
+        return stand_ins[name][:1] * units if name == "grow_trees" else stand_ins[name]
 
-    # The workers share one process and the trees are one object, so memory is not watched.
     with (
         local_cluster(n_workers, processes=False, memory_limit=0) as cluster,
         cluster.get_client(),
-        mock.patch.multiple(replicated, **{name: partial(sleep, name) for name in STEPS}),
-        mock.patch("daskforest.graph.training.local_memory", lambda: 2**60),
+        steps_replaced(sleep),
     ):
         wall = seconds(lambda: RandomForestClassifier(n_trees).fit(X, y))
     efficiency = sum(slept) / (n_workers * wall)
@@ -70,10 +79,11 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to check that it runs")
     quick = parser.parse_args().quick
     X, y = two_classes(20_000 if quick else 1_000_000, 28)
-    measured = measure_steps(X, y)
-    runs = [(16, 4)] if quick else [(500, 64), (2000, 64)]
-    print(f"Simulated: {len(X):,} x 28, {measured[0]['grow_trees']:.2f} s a tree.\n")
+    _, stand_ins = measure_steps(X[:5000], y[:5000])  # this also compiles
+    unit_seconds, _ = measure_steps(X, y)
+    runs = [(16, 4)] if quick else [(500, 64), (4000, 64)]
+    print(f"Simulated: {len(X):,} x 28, {unit_seconds['grow_trees']:.2f} s a tree.\n")
     print_table(
         ["Workers", "Trees", "Work (s)", "Fit (s)", "Efficiency"],
-        [simulate(X, y, n_trees, n_workers, *measured) for n_trees, n_workers in runs],
+        [simulate(X, y, *run, unit_seconds, stand_ins) for run in runs],
     )

@@ -1,7 +1,7 @@
 """Rows in blocks: one local value, or a delayed value for each chunk or partition."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -23,17 +23,19 @@ class Blocks:
     parts: list
     lengths: list[int] | None  # a Dask frame's are unknown until it has been read
     lazy: bool
+    sparse: bool = False
 
     @classmethod
     def of(cls, data: Any) -> "Blocks":
         if not is_lazy(data):
-            return cls([data], [count_rows(data)], lazy=False)
+            return cls([data], [count_rows(data)], lazy=False, sparse=is_sparse(data))
         if not hasattr(data, "chunks"):
             return cls(data.to_delayed(), None, lazy=True)
-        lengths = data.chunks[0]
-        known = not np.isnan(lengths).any()
+        from dask.array.utils import meta_from_array
+
+        lengths = None if np.isnan(data.shape[0]) else list(map(int, data.chunks[0]))
         parts = with_whole_rows(data).to_delayed().ravel().tolist()
-        return cls(parts, [int(length) for length in lengths] if known else None, lazy=True)
+        return cls(parts, lengths, lazy=True, sparse=is_sparse(meta_from_array(data)))
 
     @property
     def n_rows(self) -> int:
@@ -43,10 +45,10 @@ class Blocks:
     def map(self, function: Callable, *arguments: Any) -> "Blocks":
         """`function(block, *arguments)` for each block. It must keep the rows."""
         if not self.lazy:
-            return Blocks([function(self.parts[0], *arguments)], self.lengths, lazy=False)
+            return replace(self, parts=[function(self.parts[0], *arguments)])
         shared = share([function, arguments], "encoder")
         parts = tasks("encode", _apply, [(part, shared) for part in self.parts])
-        return Blocks(parts, self.lengths, lazy=True)
+        return replace(self, parts=parts)
 
     def cut(self, bounds: Sequence[int]) -> list[list]:
         """For each range of rows between two bounds, the pieces that make it up.

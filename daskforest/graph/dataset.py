@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 
 from daskforest.core.forest import Forest
 from daskforest.core.sampling import Sampler, Sampling, count_tickets, weight_unit
-from daskforest.graph.blocks import Blocks, is_sparse, join_rows, summarise
+from daskforest.graph.blocks import Blocks, join_rows, summarise
 from daskforest.graph.mapping import share_in_batches
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
@@ -43,12 +43,13 @@ class Dataset:
         self._first_tickets: dict[tuple[bool, float], list[int]] = {}
         self._amends: tuple[Dataset, list] | None = None  # another dataset, and the call to apply
         self.whole: Rows | None = None  # local input, which needs no blocks to be trained on
+        n_dense = 0 if X.sparse else n_features
         if not X.lazy:
-            self.whole = Rows(X.parts[0], *map(self._local, (y, weights, groups)), 0)  # type: ignore[call-arg]
+            local = self._local
+            self.whole = Rows(X.parts[0], local(y), local(weights), local(groups), first_row=0)
         elif runner.client is None:
-            check_fits_locally(4 * self.n_rows * n_features)
-        sparse = self.whole is not None and is_sparse(self.whole.X)
-        self.bounds = block_bounds(self.n_rows, 0 if sparse else n_features)
+            check_fits_locally(4 * self.n_rows * n_dense)
+        self.bounds = block_bounds(self.n_rows, n_dense)
 
     @cached_property
     def blocks(self) -> list[Delayed]:
@@ -58,12 +59,7 @@ class Dataset:
             return _amend_blocks(original.blocks, *self.runner.persist([share(call, "weights")]))
         if self.whole is None:
             return self.runner.persist(self._blocks_from_source())
-        X, *others = self.whole.tables()
-        tables = [X.tocsr() if is_sparse(X) else X, *others]
-        blocks = [
-            share(Rows(*(None if t is None else t[start:stop] for t in tables), start), "rows")  # type: ignore[call-arg]
-            for start, stop in pairwise(self.bounds)
-        ]
+        blocks = [share(rows, "rows") for rows in self.whole.cut(self.bounds)]
         return blocks if self.runner.client is None else self.runner.persist(blocks)
 
     @property

@@ -106,7 +106,7 @@ def _map_lazily(
     walk: Walk, forest: Any, X: Any, encode: Callable | None, finish: Callable | None, meta: Any
 ) -> Any:
     client = None if workers.inside_worker() else workers.active_client()
-    capacity = workers.Capacity(1) if client is None else workers.known_capacity(client)
+    capacity = workers.cluster_capacity(client, wait=False) if client else workers.Capacity(1)
     *earlier, last = share_in_batches(forest, capacity)
     steps = share([walk, encode, finish], "encoder")  # vocabularies and labels can be large
     over = _over_chunks if hasattr(X, "chunks") else _over_partitions

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from math import ceil, log2
+from math import ceil, log2, sqrt
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from daskforest.graph.rows import Rows
 from daskforest.graph.tasks import in_groups, task, tasks
 from daskforest.graph.workers import check_version
 
-RANK_CELLS = 1 << 17  # a smaller share of the table is ranked before a task has started
+RANK_CELLS = 1 << 16  # ranked in about the time that a task takes to schedule
 
 # A tree's work is counted in rows x features tried x depth. A task gets about 20 times the work
 # that scheduling it costs.
@@ -58,11 +58,11 @@ class ReplicatedGrower:
 def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
     """One key: Dask spreads tasks evenly only if they have few inputs."""
     runner = data.runner
-    n_groups = min(
-        ceil(data.n_rows * data.n_features / RANK_CELLS), data.n_features, runner.capacity.n_threads
-    )
     in_place = data.whole is not None and runner.client is None
     blocks: list = [data.whole] if in_place else data.blocks
+    # More groups of columns share the ranking more widely, but each costs a task for every block.
+    worthwhile = ceil(sqrt(data.n_rows * data.n_features / len(blocks) / RANK_CELLS))
+    n_groups = min(worthwhile, data.n_features, runner.capacity.n_threads)
     labels = tasks("take-labels", _without_features, zip(blocks))
     if data.survey.sparse or n_groups == 1:
         ranked = task("rank", _rank_whole, *blocks)

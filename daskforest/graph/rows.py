@@ -1,6 +1,8 @@
 """One block of encoded training rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,12 @@ class Rows:
 
     def tables(self) -> tuple:
         return self.X, self.y, self.weights, self.groups
+
+    def cut(self, bounds: list[int]) -> Iterator["Rows"]:
+        X = self.X.tocsr() if is_sparse(self.X) else self.X
+        for rows in starmap(slice, pairwise(bounds)):
+            weights, groups = (None if t is None else t[rows] for t in (self.weights, self.groups))
+            yield Rows(X[rows], self.y[rows], weights, groups, self.first_row + rows.start)
 
     def population(self, first_ticket: int = 0) -> Population:
         return Population(len(self), self.weights, self.groups, first_ticket)

@@ -52,7 +52,7 @@ class Runner:
     def capacity(self) -> workers.Capacity:
         if self.client is None:
             return workers.Capacity(workers.count_threads(self._n_jobs))
-        return workers.ready_capacity(self.client)
+        return workers.cluster_capacity(self.client, wait=True)
 
     def compute(self, tasks: Sequence[Delayed], label: str | None = None) -> list:
         """The tasks' results, in order. A label asks for a progress bar."""

@@ -1,6 +1,7 @@
 """The sharded plan: the table stays in blocks, and only sums and small nodes' rows travel."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import ceil
 
 from dask.delayed import Delayed
@@ -44,16 +45,17 @@ class ShardedGrower:
         self, settings: TreeSettings, keys: Sequence[int], on_trees: Callable[[list[Tree]], None]
     ) -> list[Tree]:
         trees: list[Tree] = []
+        tick = partial(on_trees, [])  # keeps the progress bar alive until a tree is done
         for start in range(0, len(keys), self._n_trees):
-            trunks, held = self._grow_trunks(settings, keys[start : start + self._n_trees])
-            for tree in self._grow_branches(settings, trunks, held):
+            trunks, held = self._grow_trunks(settings, keys[start : start + self._n_trees], tick)
+            for tree in self._grow_branches(settings, trunks, held, tick):
                 trees.append(tree)
                 on_trees([tree])
             self._runner.release(held)
         return trees
 
     def _grow_trunks(
-        self, settings: TreeSettings, keys: Sequence[int]
+        self, settings: TreeSettings, keys: Sequence[int], tick: Callable[[], None]
     ) -> tuple[list[Trunk], list[Delayed]]:
         """Returns the trunks, and each block's shares of the nodes below them."""
         runner, blocks = self._runner, self._data.kept_blocks
@@ -73,9 +75,14 @@ class ShardedGrower:
                 return trunks.trees, held
             parts = _for_blocks("sum-nodes", shards.answer_all, blocks, held, questions)
             (answers,) = runner.compute([merged("merge-sums", shards.merge_answers, parts)])
+            tick()
 
     def _grow_branches(
-        self, settings: TreeSettings, trunks: list[Trunk], held: list[Delayed]
+        self,
+        settings: TreeSettings,
+        trunks: list[Trunk],
+        held: list[Delayed],
+        tick: Callable[[], None],
     ) -> Iterator[Tree]:
         """Grow the buds in waves, and yield each tree as soon as it has all its branches."""
         loads = [load for trunk in trunks for load in pack_loads(trunk.buds, self._shape.task_rows)]
@@ -92,9 +99,9 @@ class ShardedGrower:
                     for load, parts in zip(spread, pieces, strict=True)
                 ]
                 for grown in self._runner.compute(tasks("grow-nodes", _grow_load, calls)):
-                    while grown:
-                        (key, index), draft = grown.popitem()
-                        branches[key][index] = draft
+                    for (key, index), branch in grown.items():
+                        branches[key][index] = branch
+                tick()
             yield trunk.finish(branches.pop(trunk.key))
 
 

@@ -56,7 +56,7 @@ class ForestSizeCheck:
         self._n_trees, self._done = n_trees, False
 
     def add(self, trees: list[Tree]) -> None:
-        if self._done:
+        if self._done or not trees:
             return
         self._done = True
         tree = trees[0]

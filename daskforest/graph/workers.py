@@ -58,14 +58,10 @@ def local_memory() -> int:
     return min(psutil.virtual_memory().available, MEMORY_LIMIT - psutil.Process().memory_info().rss)
 
 
-def known_capacity(client: "Client") -> Capacity:
-    return _capacity(client.scheduler_info(n_workers=-1)["workers"])
-
-
-def ready_capacity(client: "Client") -> Capacity:
-    """Wait for a first worker, and check that every process runs this version of daskforest."""
+def cluster_capacity(client: "Client", wait: bool) -> Capacity:
+    """Also checks that every process runs this version. `wait` is for a first worker."""
     probe = _version_probe()
-    while not (workers := client.scheduler_info(n_workers=-1)["workers"]):
+    while not (workers := client.scheduler_info(n_workers=-1)["workers"]) and wait:
         client.submit(probe, pure=False).result()  # an adaptive cluster starts only for a task
     if client not in _checked:
         check_version(client.run_on_scheduler(probe), "The scheduler")

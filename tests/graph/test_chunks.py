@@ -1,5 +1,7 @@
 """However rows are chunked, the forest and its predictions are the same."""
 
+import itertools
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -59,6 +61,22 @@ def test_unequal_row_counts_are_both_named(table):
     X, y = table
     with pytest.raises(ValueError, match=r"1500.*1400"):
         classifier().fit(da.from_array(X, (400, 6)), da.from_array(y[:1400], 400))
+
+
+def test_a_block_of_the_wrong_length_is_refused(table):
+    X, y = table
+    reads = itertools.count()
+    shrinking = da.from_array(X, -1).map_blocks(lambda block: block[next(reads) :], meta=X[:0])
+    with pytest.raises(ValueError, match="1499 rows where 1500"):
+        classifier().fit(shrinking, y)
+
+
+def test_sparse_chunks(table):
+    X, y = np.where(table[0] > 0, table[0], 0), table[1]
+    lazy = da.from_array(X, (400, 6)).map_blocks(scipy.sparse.csr_matrix)
+    model = classifier().fit(lazy, y)
+    assert trees(model) == trees(classifier().fit(scipy.sparse.csr_matrix(X), y))
+    np.testing.assert_array_equal(model.predict_proba(lazy).compute(), model.predict_proba(X))
 
 
 def test_columns_of_one_parquet_frame(table, on_threads, tmp_path, plan):

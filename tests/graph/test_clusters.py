@@ -199,7 +199,7 @@ def test_a_pickled_model_outlives_its_cluster(make_client, table, on_threads, pl
 
 
 @pytest.mark.parametrize("version", [None, "0.0.1"])
-def test_workers_without_this_version_are_named(make_client, table, version):
+def test_workers_without_this_version_are_named(make_client, table, on_threads, version):
     def change_installation():
         import sys
         import types
@@ -207,8 +207,11 @@ def test_workers_without_this_version_are_named(make_client, table, version):
         sys.modules["daskforest"] = version and types.SimpleNamespace(__version__=version)
 
     make_client(n_workers=1).run(change_installation)
-    with pytest.raises(RuntimeError, match=f"worker at .*daskforest=={daskforest.__version__}"):
+    remedy = f"worker at .*daskforest=={daskforest.__version__}"
+    with pytest.raises(RuntimeError, match=remedy):
         classifier().fit(*table)
+    with pytest.raises(RuntimeError, match=remedy):
+        on_threads.predict(chunked(table)[0])
 
 
 def test_workers_do_not_import_scikit_learn(make_client, table, plan):
