@@ -94,7 +94,7 @@ def test_several_outputs_stay_lazy(numbers, no_compute):
         assert_array_equal(lazy.compute(), local)
 
 
-def test_the_source_is_read_twice_whatever_is_asked(frame, rng):
+def test_each_argument_is_read_at_most_twice(frame, rng):
     reads = []
 
     def read(start):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_diabetes
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeRegressor, export_text
 
 from daskforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
@@ -19,6 +20,12 @@ def test_the_trees_are_real_and_agree_with_the_forest(numbers, rng):
     importances = np.mean([tree.feature_importances_ for tree in trees], axis=0)
     assert_allclose(importances, model.feature_importances_, atol=1e-6)
     assert "feature_0" in export_text(trees[0])
+
+
+def test_float64_values_on_a_grid_go_the_same_way():
+    X, y = load_diabetes(return_X_y=True)  # many values lie midway between two others
+    model = RandomForestRegressor(10, random_state=0).fit(X, y)
+    assert_array_equal(np.transpose([tree.apply(X) for tree in model]), model.apply(X))
 
 
 def test_several_outputs(numbers):
