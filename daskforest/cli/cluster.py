@@ -1,5 +1,6 @@
 """Where a command runs: on this machine, or on the cluster that the user named."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,11 +35,15 @@ def connected(options: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def local_cluster(memory: int) -> Any:
+def local_cluster(free_memory: int) -> Any:
     """A worker that spills to disk. Within this process, no other user can send it code."""
+    import psutil
     from distributed import Client
 
-    http = "127.0.0.1:0"
     return Client(
-        processes=False, memory_limit=memory, dashboard_address=http, worker_dashboard_address=http
+        processes=False,
+        memory_limit=free_memory + psutil.Process().memory_info().rss,  # it counts the process
+        silence_logs=logging.ERROR,  # it would warn at every pause to spill
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
     )
