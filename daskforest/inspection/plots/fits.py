@@ -37,7 +37,7 @@ def plot_boundary(
     else:
         filled = ax.contourf(across, up, model.predict(grid).reshape(up.shape), 20, alpha=0.7)
         if y is not None:
-            scale = {"vmin": filled.norm.vmin, "vmax": filled.norm.vmax}
+            scale: dict[str, Any] = {"vmin": filled.norm.vmin, "vmax": filled.norm.vmax}
             ax.scatter(points[:, 0], points[:, 1], c=y, **DOTS | scale)
     across_name, up_name = feature_names(model.fitted_.schema)
     ax.set_xlabel(across_name, parse_math=False)
