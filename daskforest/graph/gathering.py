@@ -7,12 +7,24 @@ from math import ceil
 import numpy as np
 from dask.delayed import Delayed
 
-from daskforest.core.shards import NodeId, Shares
+from daskforest.core.shards import Answer, NodeId, Shares
 from daskforest.core.trunk import Bud
 from daskforest.graph.rows import Rows
 from daskforest.graph.tasks import in_groups, tasks
 
 Load = list[Bud]  # what one task grows
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What a pass makes of a block. It is one task's result, so a spilled block is read once."""
+
+    shares: Shares
+    answers: dict[NodeId, Answer]
+
+    def __sizeof__(self) -> int:
+        parts = (part for answer in self.answers.values() for _, part in answer)
+        return self.shares.__sizeof__() + sum(np.asarray(part).nbytes for part in parts)
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,7 @@ def pack_loads(buds: Sequence[Bud], task_rows: int) -> list[Load]:
 
 
 def gather(
-    blocks: Sequence[Delayed], shares: Sequence[Delayed], loads: Sequence[Load]
+    blocks: Sequence[Delayed], visits: Sequence[Delayed], loads: Sequence[Load]
 ) -> list[list[Delayed]]:
     """For each load, the pieces that hold its rows.
 
@@ -46,7 +58,7 @@ def gather(
     """
     places = [[bud.place for bud in load] for load in loads]
     wanted = [place for load in places for place in load]
-    calls = [(*pair, wanted) for pair in zip(blocks, shares, strict=True)]
+    calls = [(*pair, wanted) for pair in zip(blocks, visits, strict=True)]
     bundles = tasks("gather-rows", _take_rows, calls)
     if (size := ceil(len(bundles) / len(loads))) > 1:
         bundles = tasks("bundle-rows", join_gathered, in_groups(bundles, size))
@@ -62,8 +74,8 @@ def join_gathered(*pieces: Gathered) -> Gathered:
     return Gathered(joined)
 
 
-def _take_rows(block: Rows, shares: Shares, nodes: list[NodeId]) -> Gathered:
-    X = np.ascontiguousarray(block.X)
+def _take_rows(block: Rows, visit: Visit, nodes: list[NodeId]) -> Gathered:
+    X, shares = np.ascontiguousarray(block.X), visit.shares
     held = {node: shares.by_node[node] for node in nodes if node in shares.by_node}
     return Gathered(
         {node: (X.take(s.rows, 0), block.y.take(s.rows, 0), s.weights) for node, s in held.items()}

@@ -14,7 +14,7 @@ from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
 from daskforest.core.trunk import Shape, Trunk, Trunks, grow_branch
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.gathering import Gathered, Load, gather, join_gathered, pack_loads
+from daskforest.graph.gathering import Gathered, Load, Visit, gather, join_gathered, pack_loads
 from daskforest.graph.plan import TASK_MEMORY_KEY, task_rows
 from daskforest.graph.rows import Rows
 from daskforest.graph.tasks import merged, share, tasks
@@ -35,10 +35,12 @@ class ShardedGrower:
         self._shape = Shape(data.n_rows, data.n_features, data.survey.n_outputs, rows)
         self._round_bytes = max(rows * table_bytes // data.n_rows, LEAST_ROUND_BYTES)
         # The rows in flight take about half the table's bytes, and so do the trees' shares, unless
-        # that would leave threads idle.
+        # that would leave threads or memory idle.
         self._n_loads = max(min(data.n_rows // (2 * rows), WAVE_LOADS), 4 * capacity.n_threads)
         drawn = min(sampling.n_draws or data.n_rows, data.n_rows)
-        affordable = max(table_bytes // 2, self._round_bytes) // (SHARE_BYTES * drawn)
+        memory = (capacity.worker_memory or 0) * capacity.n_threads // capacity.worker_threads
+        room = max(table_bytes // 2, memory // 20, self._round_bytes)
+        affordable = room // (SHARE_BYTES * drawn)
         self._n_trees = max(min(affordable, MOST_TREES), ceil(self._n_loads * rows / data.n_rows))
 
     def grow(
@@ -65,17 +67,19 @@ class ShardedGrower:
         trunks, answers = Trunks(keys, settings, self._shape), {}  # type: ignore[var-annotated]
         while True:
             moves, questions = trunks.next_round(answers, self._round_bytes)
-            if moves:
-                moved = runner.persist(
-                    _for_blocks("route-rows", shards.make_moves, blocks, held, moves)
-                )
-                runner.release(held)
-                held = moved
+            orders = share([moves, questions], "nodes")
+            visits = [(*pair, orders) for pair in zip(blocks, held, strict=True)]
+            visited = tasks("sum-nodes", _visit, visits)
+            parts = tasks("take-sums", _answers_of, zip(visited))
+            *visited, total = runner.persist(
+                [*visited, merged("merge-sums", shards.merge_answers, parts)]
+            )
+            runner.release(held)
+            held, (answers,) = visited, runner.compute([total])
+            runner.release([total])
+            tick()
             if not questions:
                 return trunks.trees, held
-            parts = _for_blocks("sum-nodes", shards.answer_all, blocks, held, questions)
-            (answers,) = runner.compute([merged("merge-sums", shards.merge_answers, parts)])
-            tick()
 
     def _grow_branches(
         self,
@@ -116,17 +120,18 @@ def _check_supported(data: Dataset, settings: TreeSettings) -> None:
         )
 
 
-def _for_blocks(
-    name: str, function: Callable, blocks: list[Delayed], held: list[Delayed], orders: list
-) -> list[Delayed]:
-    shared = share(orders, "nodes")
-    return tasks(name, function, [(*pair, shared) for pair in zip(blocks, held, strict=True)])
+def _draw_shares(rows: Rows, sampling: Sampling, first_ticket: int, keys: Sequence[int]) -> Visit:
+    return Visit(shards.draw_shares(rows.sampler(sampling, first_ticket), keys), {})
 
 
-def _draw_shares(
-    rows: Rows, sampling: Sampling, first_ticket: int, keys: Sequence[int]
-) -> shards.Shares:
-    return shards.draw_shares(rows.sampler(sampling, first_ticket), keys)
+def _visit(rows: Rows, last: Visit, orders: list) -> Visit:
+    moves, questions = orders
+    shares = shards.make_moves(rows, last.shares, moves)
+    return Visit(shares, shards.answer_all(rows, shares, questions))
+
+
+def _answers_of(visit: Visit) -> dict:
+    return visit.answers
 
 
 def _grow_load(
