@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.forest import Forest
-from daskforest.core.jit import kernel
+from daskforest.core.hashing import U
+from daskforest.core.jit import kernel, step
 
 TILE_CELLS = 1 << 22
 # Mass that equals a quantile's level on paper must reach it after rounding too.
 ROUNDING_SLACK = 1 - 1e-12
+LEAST_MASS = 5e-324  # what level 0 must reach: anything above zero
 
 
 class _LeafIndex(NamedTuple):
@@ -28,6 +30,15 @@ class _LeafIndex(NamedTuple):
     first_member: np.ndarray
     node_weight: np.ndarray
     member_rank: np.ndarray
+
+
+class _Space(NamedTuple):
+    """Working space for one row."""
+
+    mass: np.ndarray  # by rank
+    bucket_mass: np.ndarray
+    spans: np.ndarray  # by tree: where the members of the row's leaf start and stop
+    per_weight: np.ndarray  # by tree: the mass that a unit of their weight gets
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +140,15 @@ def find_quantiles(levels: np.ndarray, model: QuantileForest, X: Any, _: None = 
     flat_levels, result = levels.flatten(), np.empty((n_outputs, n_rows, levels.size))
     shift = n_samples.bit_length() // 2  # so that both of the searches are about sqrt(n) long
     mass, bucket_mass = np.zeros(n_samples), np.zeros((n_samples >> shift) + 1)
+    spans, per_weight = np.empty((len(model), 2), np.uint64), np.empty(len(model))
+    space = _Space(mass, bucket_mass, spans, per_weight)
     tile_rows = max(1, TILE_CELLS // len(model))
     for start in range(0, n_rows, tile_rows):
         rows = slice(start, start + tile_rows)
         leaves = np.ascontiguousarray(model.forest.leaves(X[rows]))
+        order = leaves[:, 0].argsort()  # rows that share one leaf share many, which stay in cache
         for index, out in zip(model.samples.indexes, result, strict=True):
-            _search_mass(index, leaves, flat_levels, shift, mass, bucket_mass, out[rows])
+            _search_mass(index, leaves, order, flat_levels, shift, space, out[rows])
     result = result.reshape(n_outputs, n_rows, *levels.shape)
     return result[0] if n_outputs == 1 else result.swapaxes(0, 1)
 
@@ -160,41 +174,61 @@ def _file_by_leaf(
 def _search_mass(
     index: _LeafIndex,
     leaves: np.ndarray,
+    order: np.ndarray,
     levels: np.ndarray,
     shift: int,
-    mass: np.ndarray,
-    bucket_mass: np.ndarray,
+    space: _Space,
     out: np.ndarray,
 ) -> None:
     """No sorting: mass is summed by rank and by bucket of ranks, and searched bucket first."""
-    n_rows, n_trees = leaves.shape
-    for row in range(n_rows):
+    mass, bucket_mass, spans, per_weight = space
+    ranks, weights = index.member_rank, index.sorted_weights
+    for row in order:
+        n_members = U(0)
+        for tree in range(len(spans)):  # a loop of its own, so that its cache misses overlap
+            node = U(index.first_node[tree] + leaves[row, tree])
+            spans[tree, 0], spans[tree, 1] = (
+                index.first_member[node],
+                index.first_member[node + U(1)],
+            )
+            per_weight[tree] = 1 / index.node_weight[node]
+            n_members += spans[tree, 1] - spans[tree, 0]
+
         bucket_mass[:] = 0.0
-        for tree in range(n_trees):
-            node = index.first_node[tree] + leaves[row, tree]
-            per_weight = 1 / index.node_weight[node]
-            for rank in index.member_rank[index.first_member[node] : index.first_member[node + 1]]:
-                share = index.sorted_weights[rank] * per_weight
+        for tree in range(len(spans)):
+            scale = per_weight[tree]
+            for member in range(spans[tree, 0], spans[tree, 1]):
+                rank = U(ranks[member])
+                share = weights[rank] * scale
                 mass[rank] += share
-                bucket_mass[np.uint32(rank >> shift)] += share
+                bucket_mass[rank >> U(shift)] += share
         for bucket in range(1, len(bucket_mass)):
             bucket_mass[bucket] += bucket_mass[bucket - 1]
 
         for column in range(len(levels)):
-            # Level 1 takes no slack: it is the largest target, however little that weighs.
-            goal = bucket_mass[-1] * (levels[column] * ROUNDING_SLACK if levels[column] < 1 else 1)
-            bucket = 0
-            while bucket_mass[bucket] < goal or bucket_mass[bucket] == 0:
-                bucket += 1
-            reached = bucket_mass[bucket - 1] if bucket else 0.0
-            for candidate in range(bucket << shift, min((bucket + 1) << shift, len(mass))):
-                if mass[candidate] > 0:
-                    out[row, column] = index.sorted_targets[candidate]
-                    reached += mass[candidate]
-                    if reached >= goal:
-                        break
+            rank = _rank_at(levels[column], mass, bucket_mass, shift)
+            out[row, column] = index.sorted_targets[rank]
 
-        for tree in range(n_trees):
-            node = index.first_node[tree] + leaves[row, tree]
-            for rank in index.member_rank[index.first_member[node] : index.first_member[node + 1]]:
-                mass[rank] = 0.0
+        if len(mass) < 8 * n_members:
+            for place in range(len(mass)):
+                mass[place] = 0.0
+        else:
+            for tree in range(len(spans)):
+                for member in range(spans[tree, 0], spans[tree, 1]):
+                    mass[ranks[member]] = 0.0
+
+
+@step
+def _rank_at(level: float, mass: np.ndarray, bucket_mass: np.ndarray, shift: int) -> int:
+    # Level 1 takes no slack: it is the largest target, however little that weighs.
+    goal = max(bucket_mass[-1] * (level * ROUNDING_SLACK if level < 1 else 1), LEAST_MASS)
+    bucket = 0
+    while bucket_mass[bucket] < goal:
+        bucket += 1
+    reached, rank = bucket_mass[bucket - 1] if bucket else 0.0, 0
+    for candidate in range(bucket << shift, min((bucket + 1) << shift, len(mass))):
+        reached += mass[candidate]
+        rank = candidate if mass[candidate] > 0 else rank
+        if reached >= goal:
+            break
+    return rank

@@ -49,6 +49,13 @@ def test_the_scale_of_the_weights_does_not_matter(model, friedman, scale):
     np.testing.assert_array_equal(scaled.predict_quantiles(X), model.predict_quantiles(X))
 
 
+def test_large_leaves_give_the_same_quantiles_as_the_definition(friedman):
+    X, y = friedman
+    model = RandomForestRegressor(5, max_depth=2, quantiles=True, random_state=0).fit(X, y)
+    expected = meinshausen([(X, y, 1)] * 5, model, X[:50])
+    np.testing.assert_array_equal(model.predict_quantiles(X[:50], LEVELS), expected)
+
+
 def test_each_output_has_its_own_quantiles(friedman):
     X, Y = friedman[0], np.column_stack([friedman[1], -friedman[0][:, 0]])
     model = RandomForestRegressor(3, quantiles=True, random_state=0).fit(X, Y)
