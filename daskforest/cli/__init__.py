@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         say("error", "interrupted")
         sys.exit(INTERRUPTED)
     except click.ClickException as error:
-        say("error", error.format_message())
+        say("error", f"{error.format_message()} (see --help)")
         sys.exit(error.exit_code)
     except Exception as error:
         if os.environ.get("DASKFOREST_TRACEBACK"):

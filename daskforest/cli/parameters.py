@@ -17,19 +17,13 @@ WORDS = {"true": True, "false": False, "none": None}
 
 
 def estimator_options() -> list[click.Option]:
-    defaults: dict[str, dict[str, Any]] = {}
-    for (task, extra_trees), estimator in ESTIMATORS.items():
-        for name, default in estimator().get_params().items():
-            if not extra_trees:
-                defaults.setdefault(name, {})[task] = default
-    return [
-        click.Option(
-            [_flag(name), *["--seed"] * (name == "random_state")],
-            metavar="VALUE",
-            help=", ".join(f"{task}: {default}" for task, default in by_task.items()),
-        )
-        for name, by_task in defaults.items()
-    ]
+    by_task = {task: make_estimator(task, False, {}).get_params() for task, _ in ESTIMATORS}
+    options = []
+    for name in sorted(set().union(*by_task.values())):
+        defaults = [f"{each[name]} for {task}" for task, each in by_task.items() if name in each]
+        flags = [_flag(name), *["--seed"] * (name == "random_state")]
+        options.append(click.Option(flags, metavar="VALUE", help=f"{', '.join(defaults)}."))
+    return options
 
 
 def make_estimator(task: str, extra_trees: bool, options: dict[str, str | None]) -> Any:
