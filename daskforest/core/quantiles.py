@@ -206,8 +206,8 @@ def _search_mass(
             bucket_mass[bucket] += bucket_mass[bucket - 1]
 
         for column in range(len(levels)):
-            rank = _rank_at(levels[column], mass, bucket_mass, shift)
-            out[row, column] = index.sorted_targets[rank]
+            found = _rank_at(levels[column], mass, bucket_mass, shift)
+            out[row, column] = index.sorted_targets[found]
 
         if len(mass) < 8 * n_members:
             for place in range(len(mass)):
