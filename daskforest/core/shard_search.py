@@ -8,11 +8,11 @@ generator: it yields a question for the blocks, and is sent their merged answer.
 
 from collections.abc import Generator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from daskforest.core import shards
+from daskforest.core import shard_sums
 from daskforest.core.criteria import FORBIDDEN, keep_monotonic, threshold_at, threshold_between
 from daskforest.core.cuts import offer
 from daskforest.core.hashing import RANDOM_CUT, uniform
@@ -27,28 +27,14 @@ from daskforest.core.rules import (
 )
 from daskforest.core.scoring import bound_buckets, score_cuts, side_means
 from daskforest.core.settings import TreeSettings
-from daskforest.core.shards import Grid, NodeId, Question
+from daskforest.core.shard_cells import Cells, accumulate, edges_within, quantiles
+from daskforest.core.shard_sums import Grid
+from daskforest.core.shards import NodeId, Question
 from daskforest.core.targets import ROWS, SUM, WEIGHT, Frame
 
 Asking = Generator[Question, list, Any]
 MOST_SUMS = 2**20  # in the cells or fetched rows of one round
 FEW_ROWS = 4096  # always worth fetching to save a round
-
-
-class Cells(NamedTuple):
-    """Ranges of drawn features' values, none empty, with the sums of the values up to each."""
-
-    draw: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    before: np.ndarray
-    after: np.ndarray
-
-    def at(self, index: np.ndarray) -> "Cells":
-        return Cells(*(field[index] for field in self))
-
-    def joined(self, other: "Cells") -> "Cells":
-        return Cells(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 def draw_features(key: np.uint64, n_drawn: int, n_features: int) -> np.ndarray:
@@ -83,7 +69,7 @@ class CutSearch:
         self._gaps = np.zeros((len(features), self._frame.width), np.int64)
         draws, at_random = np.arange(len(features)), self._settings.random_cuts
         n_cells = cells_per_feature(self._node.rows, len(features), self._frame.width)
-        edges = [_quantiles(values, 1 if at_random else n_cells) for values in sample]
+        edges = [quantiles(values, 1 if at_random else n_cells) for values in sample]
         cells = yield from self._survey(draws, edges)
         if not len(self._varying(cells)) and len(features) < n_features:
             self._features = draw_features(self._node.key, n_features, n_features)
@@ -119,7 +105,8 @@ class CutSearch:
             rows = np.cumsum(cells.after[:, ROWS] - cells.before[:, ROWS])
             n_fetched = int(np.searchsorted(rows, most_rows, "right"))
             n_divided = min(len(rows), max(most_cells // 8, 1))
-            chosen, cells = (cells.at(part) for part in _part_at(max(n_fetched, n_divided)))
+            n_chosen = max(n_fetched, n_divided)
+            chosen, cells = cells.at(slice(n_chosen)), cells.at(slice(n_chosen, None))
             chosen = chosen.at(np.lexsort((chosen.low, chosen.draw)))
             if n_fetched >= n_divided:
                 yield from self._fetch(chosen, int(rows[n_fetched - 1]))
@@ -134,20 +121,20 @@ class CutSearch:
         self._gaps[draws], sums[gap_cells] = sums[gap_cells], 0
         owner, held = np.repeat(np.arange(len(draws)), np.diff(grid.starts)), sums[:, ROWS] > 0
         nothing = np.zeros_like(self._gaps[draws])
-        return _accumulate(draws, nothing, owner[held], low[held], high[held], sums[held])
+        return accumulate(draws, nothing, owner[held], low[held], high[held], sums[held])
 
     def _divide(self, cells: Cells, n_parts: int) -> Asking:
-        draws, inner_edges, owner = _edges_within(cells, n_parts)
+        draws, inner_edges, owner = edges_within(cells, n_parts)
         _, sums, low, high = yield from self._sum_cells(draws, inner_edges)
         held = (sums[:, ROWS] > 0) & (owner >= 0)
         owner = owner[held]
-        parts = _accumulate(cells.draw, cells.before, owner, low[held], high[held], sums[held])
+        parts = accumulate(cells.draw, cells.before, owner, low[held], high[held], sums[held])
         self._offer_between(parts, owner)
         return parts
 
     def _fetch(self, cells: Cells, n_rows: int) -> Asking:
-        draws, inner_edges, owner = _edges_within(cells, 0)
-        pick = partial(shards.pick_rows, self._grid(draws, inner_edges), owner >= 0)
+        draws, inner_edges, owner = edges_within(cells, 0)
+        pick = partial(shard_sums.pick_rows, self._grid(draws, inner_edges), owner >= 0)
         found, values, y, weights = yield Question(self._place, pick, 32 * n_rows)
         order = np.argsort(values)
         owner = owner[found].astype(np.min_scalar_type(len(cells.draw)))  # sorts by radix
@@ -155,17 +142,21 @@ class CutSearch:
         owner, values, weights = owner[order], values[order], weights[order].astype(np.int64)
         first = np.append(True, (values[1:] != values[:-1]) | (owner[1:] != owner[:-1]))
         sums = np.zeros((np.count_nonzero(first), self._frame.width), np.int64)
-        measures = shards.measures_of(self._target)
-        target, frame = shards.loaded_target(y[order], weights, self._settings, measures)
-        shards.add_to_cells(target, frame, weights, np.cumsum(first, dtype="u4")[None] - 1, sums)
+        measures = shard_sums.measures_of(self._target)
+        target, frame = shard_sums.loaded_target(y[order], weights, self._settings, measures)
+        shard_sums.add_to_cells(
+            target, frame, weights, np.cumsum(first, dtype="u4")[None] - 1, sums
+        )
         owner, values = owner[first], values[first]
         self._offer_between(
-            _accumulate(cells.draw, cells.before, owner, values, values, sums), owner
+            accumulate(cells.draw, cells.before, owner, values, values, sums), owner
         )
 
     def _sum_cells(self, draws: np.ndarray, inner_edges: list[np.ndarray]) -> Asking:
         grid, width = self._grid(draws, inner_edges), self._frame.width
-        add = partial(shards.sum_cells, self._settings, shards.measures_of(self._target), grid)
+        add = partial(
+            shard_sums.sum_cells, self._settings, shard_sums.measures_of(self._target), grid
+        )
         answer = yield Question(self._place, add, len(grid.edges) * 8 * (width + 2))
         sums, low, high, totals, spreads = answer
         self._target.totals[: len(totals)] = totals
@@ -262,44 +253,3 @@ class CutSearch:
         settle_missing(node, self._gaps[best.order // 2, ROWS] > 0, missing_left)
         signs = self._settings.monotonic
         settle_bounds(node, signs[best.feature] if signs else 0, *sides)
-
-
-def _part_at(index: int) -> tuple[Any, Any]:
-    return slice(index), slice(index, None)
-
-
-def _quantiles(sample: np.ndarray, n_cells: int) -> np.ndarray:
-    values = np.sort(sample[~np.isnan(sample)])
-    return np.unique(values[np.arange(1, n_cells) * len(values) // n_cells] if len(values) else [])
-
-
-def _edges_within(cells: Cells, n_parts: int) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """Edges that fence off each cell, and divide it evenly. The cells must be in order.
-
-    Returns the draws, the inner edges of each, and for each cell of that grid its owner, or -1.
-    """
-    low, high, steps = cells.low[:, None], cells.high[:, None], np.arange(n_parts) / max(n_parts, 1)
-    inner = np.maximum(low, -1e308) * (1 - steps) + np.minimum(high, 1e308) * steps
-    inner[:, :1] = low  # whatever the rounding, the lowest value is parted from the highest
-    inner = np.maximum.accumulate(np.clip(inner, low, high), axis=1)
-    edges = np.hstack([np.nextafter(low, -np.inf), inner, high])
-    owner = np.where(edges >= low, np.arange(len(edges))[:, None], -1).ravel()
-    draws, firsts = np.unique(cells.draw, return_index=True)
-    ends = np.append(firsts[1:], len(edges)) * edges.shape[1]
-    return draws, np.split(edges.ravel(), ends[:-1]), np.insert(owner, ends.repeat(2), -1)
-
-
-def _accumulate(
-    draws: np.ndarray,
-    before: np.ndarray,
-    owner: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    sums: np.ndarray,
-) -> Cells:
-    """Cells from the parts of larger ones, given each larger one's draw and the sums before it."""
-    running = np.cumsum(sums, axis=0)  # if it overflows, the differences are right all the same
-    firsts = np.minimum(np.searchsorted(owner, np.arange(len(draws))), len(owner) - 1)
-    offsets = before - (running[firsts] - sums[firsts]) if len(owner) else before
-    after = running + offsets.take(owner, axis=0)
-    return Cells(draws[owner], low, high, after - sums, after)

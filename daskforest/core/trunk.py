@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core import shards
+from daskforest.core import shard_sums, shards
 from daskforest.core.drafts import Draft, finish, graft, keep_best_first, root_node
 from daskforest.core.grafting import graft_trees
 from daskforest.core.growing import Grower, make_target
@@ -105,11 +105,13 @@ class Trunk:
     def _start(self) -> Asking:
         settings, root = self._settings, (self.key, 0)
         if settings.balance_classes:
-            totals = yield Question(root, partial(shards.weigh_classes, settings))
+            totals = yield Question(root, partial(shard_sums.weigh_classes, settings))
             self._moves.append(Move(root, partial(shards.rebalance, totals), [root]))
         if orderable_features(settings):
-            (survey,) = yield Question(root, partial(shards.survey_responses, settings, self.key))
-            add = partial(shards.sum_responses, settings, self.key, survey)
+            (survey,) = yield Question(
+                root, partial(shard_sums.survey_responses, settings, self.key)
+            )
+            add = partial(shard_sums.sum_responses, settings, self.key, survey)
             sums = yield Question(root, add, 16 * sum(settings.n_levels))
             self._level_orders = orders = order_levels(LevelSums(*sums), settings)
             self._moves.append(Move(root, partial(shards.set_level_orders, orders), [root]))
@@ -122,11 +124,11 @@ class Trunk:
         features = draw_features(node.key, settings.max_features, shape.n_features)
         n_rows = node.rows or shape.n_rows  # the root's are not counted yet
         n_sampled = SAMPLE_PER_CELL * cells_per_feature(n_rows, len(features), self._width + 4)
-        summarise = partial(shards.summarise, settings, features, max(n_rows // n_sampled, 1))
+        summarise = partial(shard_sums.summarise, settings, features, max(n_rows // n_sampled, 1))
         answer = yield Question(place, summarise, 8 * n_sampled * len(features))
         node.rows, self._unit, measures, sample = answer
         target = make_target(np.zeros((0, shape.n_outputs), np.int32), settings, 0)
-        shards.measures_of(target)[:] = measures
+        shard_sums.measures_of(target)[:] = measures
         frame = frame_node(target)
         node.weight = frame.weight
         if index == 0:
