@@ -12,15 +12,17 @@ from daskforest.core.arrays.elementwise import apply, choose, fill, find, peak
 from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import select, take
 from daskforest.core.arrays.ordering import rank, sort, sorting_space
+from daskforest.core.arrays.scattering import Placement
 from daskforest.core.arrays.summing import add_gaps, add_up_rows, cumulate_columns
 from daskforest.core.criteria import FORBIDDEN
 from daskforest.core.cuts import constrain, mark_cells, offer
 from daskforest.core.jit import step
 from daskforest.core.lines import BATCH, Lines, add_lines, find_rows, three_way_cell
 from daskforest.core.scoring import bound_buckets, score_cuts, side_means
-from daskforest.core.targets import QUAD, SUM, WEIGHT, Placement, add_rows
+from daskforest.core.targets import QUAD, SUM, WEIGHT, add_rows
 
 _FEW = 64  # rows that are ranked outright, by comparing all pairs
+_ALL_BITS = 2**32 - 1
 U32, F = np.uint32, np.float64
 
 
@@ -38,7 +40,7 @@ class Cells(NamedTuple):
 
 def make_cells(n_columns: int, n_rows: int) -> Cells:
     most = max(_FEW, min(512, 2**17 // n_columns, n_rows))  # fewer where each has many columns
-    capacity = 2 * BATCH * (most + 1) + 1
+    capacity = 2 * BATCH * (most + 2) + 1
     running, scores = buffer(2, n_columns + QUAD, capacity, dtype=F), buffer(2, capacity, dtype=F)
     running[:] = scores[:] = 0  # stray subnormal numbers would be slow
     return Cells(
@@ -56,8 +58,8 @@ def make_cells(n_columns: int, n_rows: int) -> Cells:
 
 @step
 def _shifted_cell(keys: tuple, line: tuple) -> Any:
-    first_cell, low, shift = line
-    return U32(first_cell + (U32(keys[0] - low) >> (shift & U32(31))))
+    first_cell, origin, shift, set_apart = line
+    return U32(first_cell + (U32(keys[0] - origin) >> (shift & U32(31))) + (keys[0] == set_apart))
 
 
 @step
@@ -77,7 +79,7 @@ def _lay_out(lines: Lines, n_lines: int, n: int, most: int, constraints: Any) ->
         if line.three_way:
             cuts = n_cells, line.lower_cut, line.upper_cut
             apply(three_way_cell, (keys,), cuts, line.n_items, lines.cells[j])
-            size = 3
+            size = 3 + int(not line.exact)  # the last cell ends on zero, so it cannot be a bucket
         elif n <= _FEW and span >= n:
             rank(keys, n, n_cells, lines.cells[j])
             size, line.exact, line.shift = n, True, -1
@@ -86,10 +88,12 @@ def _lay_out(lines: Lines, n_lines: int, n: int, most: int, constraints: Any) ->
             if span >= min(most, 3 * n):
                 while span >> shift >= n_buckets:
                     shift += 1
-            scale = U32(n_cells), U32(line.low), U32(shift)
+            # The lowest and highest keys get cells of their own: zeros and gaps pile up there.
+            origin, set_apart = line.low + 1 - (1 << shift), line.high if shift else -1
+            scale = U32(n_cells), U32(origin & _ALL_BITS), U32(shift), U32(set_apart & _ALL_BITS)
             apply(_shifted_cell, (keys,), scale, n, lines.cells[j])
-            size, line.exact, line.shift = (span >> shift) + 1, shift == 0, shift
-        size += int(not line.exact)  # the last cell ends on zero, so it cannot be a bucket
+            size = (line.high - origin >> shift) + 1 + int(shift > 0)
+            line.exact, line.shift = shift == 0, shift
         line.first_cell, line.n_cells = n_cells, size
         mark_cells(constraints, line.feature, n_cells, n_cells + size)
         n_cells, all_exact = n_cells + size, all_exact and line.exact
@@ -103,7 +107,7 @@ def _last_key_in(lines: Lines, j: int, cell: int) -> int:
         return line.lower_cut if cell == line.first_cell else line.upper_cut
     if line.shift < 0:
         return int(lines.keys[line.slot, find(lines.cells[j], 0, cell)])
-    return line.low + (cell - line.first_cell + 1 << line.shift) - 1
+    return min(line.low + (cell - line.first_cell << line.shift), line.high - 1)
 
 
 @step
@@ -149,6 +153,8 @@ def search_buckets(search: Any, table: Any, lines: Lines, n_lines: int, cells: C
     margin = bound_buckets(target, frame, search.limits, running, n_cells, cells.bounds)
     for j in range(n_lines):
         line, bar = lines.records[j], search.best.score - margin
+        if not line.three_way:
+            cells.bounds[line.first_cell] = FORBIDDEN
         if (
             not line.exact
             and peak(cells.bounds, line.first_cell, line.first_cell + line.n_cells) >= bar

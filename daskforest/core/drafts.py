@@ -80,7 +80,7 @@ def finish(
         (order, feature, value_count, missing_left, rows, floats, columns, values),
     )
     n_splits, n_leaves = size // 2, size // 2 + 1
-    arrays = (
+    arrays: tuple = (
         *(feature[:size], value_count[:size]),
         *(threshold[:n_splits], missing_left[:n_splits], gain[:n_splits]),
         *(rows[:n_leaves], weight[:n_leaves], impurity[:n_leaves]),

@@ -125,7 +125,7 @@ def _in_word_type(values: np.ndarray, extent: Extent) -> np.ndarray:
 
 
 def _is_rounded(narrow: np.ndarray, values: np.ndarray) -> bool:
-    return np.count_nonzero(narrow != values) > np.count_nonzero(narrow != narrow)
+    return bool(np.count_nonzero(narrow != values) > np.count_nonzero(narrow != narrow))
 
 
 def _dense_tiles(X: np.ndarray, extent: Extent) -> Iterator[tuple[slice, np.ndarray, bool]]:

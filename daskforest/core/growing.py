@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.buckets import make_cells
+from daskforest.core.classes import make_classes
 from daskforest.core.criteria import LOSSES
 from daskforest.core.cuts import EveryCut, Free, Monotonic, RandomCut
 from daskforest.core.drafts import Draft
@@ -13,6 +14,7 @@ from daskforest.core.jit import compiled_for, read_only
 from daskforest.core.levels import with_level_orders
 from daskforest.core.lines import make_lines
 from daskforest.core.medians import Medians, make_deviations, make_medians
+from daskforest.core.numbers import make_numbers
 from daskforest.core.ranks import RankedTable, frozen
 from daskforest.core.records import CUT, NODE
 from daskforest.core.rules import Rules, make_rules, may_split, start_children
@@ -22,8 +24,6 @@ from daskforest.core.splitting import Splitter, settle_threshold, split_node
 from daskforest.core.targets import (
     frame_node,
     load_amounts,
-    make_classes,
-    make_numbers,
     measure,
     measure_spread,
     record_value,
@@ -48,15 +48,20 @@ class Grower:
     def __init__(self, table: RankedTable, y: np.ndarray, settings: TreeSettings) -> None:
         self._table, self._settings, n_rows = frozen(table), settings, len(y)
         target = make_target(y, settings, n_rows)
-        if len(settings.n_classes) == 1 and settings.min_samples_leaf == 1:
+        if (
+            len(settings.n_classes) == 1
+            and settings.min_samples_leaf == 1
+            and not any(settings.monotonic)
+        ):
             target = target._replace(skips_quads=True)
         self._target = target
         self._width = sum(settings.n_classes) or y.shape[1]
+        space: Any
         if isinstance(target, Medians):
             space, n_cells = make_deviations(n_rows), n_rows + 64
         else:
-            space = make_cells(target.n_columns, n_rows)  # type: ignore[assignment]
-            n_cells = len(space.scores)  # type: ignore[attr-defined]
+            space = make_cells(target.n_columns, n_rows)
+            n_cells = len(space.scores)
         signs = np.array(settings.monotonic, np.float64)
         self._splitter = Splitter(
             RandomCut() if settings.random_cuts else EveryCut(),

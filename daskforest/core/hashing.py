@@ -19,7 +19,7 @@ def derive(key: np.uint64, index: int) -> np.uint64:
 @step
 def uniform(key: np.uint64, index: int) -> float:
     """A number in [0, 1)."""
-    return np.int64(derive(key, index) >> U(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(derive(key, index) >> U(11)) * 2.0**-53
 
 
 @np.errstate(over="ignore")

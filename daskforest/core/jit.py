@@ -19,10 +19,11 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import overload, register_jitable
 
+Index = Any  # an integer of whichever width and sign suits a loop
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without the runtime, array views carry no reference counts; nothing compiled may allocate.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _compiling = threading.Lock()
 _kernels: dict[tuple, Callable[..., Any]] = {}
 
@@ -53,7 +54,7 @@ class _StepCompiler(Compiler):
 
 
 _CALLED = {**_OPTIONS, "pipeline_class": _StepCompiler, "forceinline": False}
-_INLINED = {**_CALLED, "forceinline": True}
+_INLINED: Any = {**_CALLED, "forceinline": True}
 
 
 def step(function: Function) -> Function:
@@ -137,9 +138,9 @@ def _compile(function: FunctionType, signature: tuple) -> Callable[..., Any]:
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     twin.__qualname__ = f"{function.__qualname__}_{digest}"
     try:
-        dispatcher = numba.njit(nogil=True, cache=True, **_OPTIONS)(twin)  # type: ignore[call-overload]
+        dispatcher = numba.njit(nogil=True, cache=True, **_OPTIONS)(twin)
     except RuntimeError:  # no writable folder
-        dispatcher = numba.njit(nogil=True, **_OPTIONS)(twin)  # type: ignore[call-overload]
+        dispatcher = numba.njit(nogil=True, **_OPTIONS)(twin)
     with event.install_listener("numba:compile", _CompileNotice()):
         dispatcher.compile(signature)
     return dispatcher.overloads[signature].entry_point

@@ -120,7 +120,7 @@ class LevelCodes:
         features = orderable_features(settings)
         if features and isinstance(table, DenseRanks):
             keys, rows = np.empty((len(features), len(y)), np.uint32), np.arange(len(y))
-            read_fields(table.octets, table.stride, table.features, features, rows, keys)
+            read_fields(table.octets, table.stride, table.features, np.array(features), rows, keys)
             codes = [np.append(values_by_rank(table, j), np.nan) for j in features]
             self._cells = level_cells(np.stack(list(map(np.take, codes, keys)), axis=1), settings)
 
@@ -139,8 +139,10 @@ def with_level_orders(table: RankedTable, orders: dict[int, np.ndarray]) -> Rank
     assert isinstance(table, DenseRanks)
     features, level_keys, start = table.features.copy(), [], 0
     for j, positions in orders.items():
-        level_keys += [positions[values_by_rank(table, j).astype(np.intp)], [len(positions)]]
+        level_keys.append(
+            np.append(positions[values_by_rank(table, j).astype(int)], len(positions))
+        )
         features["level_start"][j], features["missing_key"][j] = start, len(positions)
-        start += len(level_keys[-2]) + 1
+        start += len(level_keys[-1])
     joined = np.concatenate(level_keys).astype(np.uint32)
     return table._replace(features=read_only(features), level_keys=read_only(joined))

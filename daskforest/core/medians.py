@@ -14,17 +14,13 @@ from daskforest.core.criteria import FORBIDDEN, Squared, allowed
 from daskforest.core.cuts import constrain, mark_cells, offer
 from daskforest.core.jit import read_only, step
 from daskforest.core.lines import GONE, Lines, put_missing_first, read_feature
+from daskforest.core.numbers import HIGH, LOW, Numbers, make_numbers
 from daskforest.core.targets import (
-    HIGH,
-    LOW,
     ROWS,
     Frame,
-    Numbers,
     frame_node,
     load_amounts,
-    make_numbers,
     measure,
-    measure_spread,
     record_value,
 )
 
@@ -123,11 +119,6 @@ def _sort_targets(target: Medians, frame: Frame, weights: np.ndarray) -> None:
         lower = upper - int(running[upper] == frame.weight / 2)
         target.medians[output] = y[lower] / 2 + y[upper] / 2
         target.costs[output] = total(_deviation, levels, sorted_weights[:n], levels[upper])
-
-
-@measure_spread.register
-def _costs_are_known(target: Medians, frame: Frame, weights: np.ndarray) -> None:
-    pass
 
 
 @record_value.register

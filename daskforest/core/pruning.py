@@ -68,4 +68,5 @@ def _cut_back(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:
         "value_column": cells % tree.width,
         "value": np.bincount(cell_of, amounts),
     }
-    return replace(tree, **{name: narrowed(array) for name, array in arrays.items()})
+    changes: dict = {name: narrowed(array) for name, array in arrays.items()}
+    return replace(tree, **changes)

@@ -8,7 +8,7 @@ import numpy as np
 from daskforest.core.jit import kernel, read_only, step
 from daskforest.core.records import FEATURE
 
-_BATCH_VALUES = 2**17  # ranked at a time, to stay in cache
+_BATCH_VALUES = 2**16  # ranked at a time, to stay in cache
 U = np.uint64
 
 
@@ -62,7 +62,8 @@ def values_by_rank(table: RankedTable, feature: int) -> np.ndarray:
 
 
 def frozen(table: RankedTable) -> RankedTable:
-    return table._make(read_only(part) if isinstance(part, np.ndarray) else part for part in table)
+    parts: list = [read_only(part) if isinstance(part, np.ndarray) else part for part in table]
+    return type(table)(*parts)
 
 
 def rank_table(X: Any) -> RankedTable:
@@ -101,7 +102,9 @@ def rank_columns(X: np.ndarray) -> RankedColumns:
     batch = max(1, _BATCH_VALUES // n_rows)
     for first in range(0, len(others), batch):
         columns = np.ascontiguousarray(X.T[others[first : first + batch]], np.float64)
-        distinct, count = _rank_by_sorting(columns, packed, first * width, width)
+        distinct, count = _rank_by_sorting(
+            columns, packed.view(f"V{width}")[:, first : first + batch]
+        )
         values.append(distinct.astype(dtype))
         counts.append(count)
 
@@ -114,7 +117,7 @@ def rank_columns(X: np.ndarray) -> RankedColumns:
 
 
 def _small_integers(X: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Columns of whole numbers less than 256 apart need no sorting: (columns, lows, spans, keys)."""
+    """Whole numbers less than 256 apart need no sorting. Returns (columns, lows, spans, keys)."""
     head = X[:64].astype(np.float64)
     with np.errstate(invalid="ignore"):
         likely = (head == np.floor(head)).all(0) & (np.ptp(head, axis=0) < 256)
@@ -134,65 +137,36 @@ def _small_integers(X: np.ndarray) -> tuple[np.ndarray, ...]:
     return columns[exact], lows[exact].astype(np.float64), keys.max(0).astype(np.int64), keys
 
 
-def _rank_by_sorting(
-    columns: np.ndarray, packed: np.ndarray, offset: int, width: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Write the columns' ranks into `packed`; returns their distinct values, and how many each."""
-    # Sorting values that carry their row in their lowest bits is far quicker than an argsort.
-    n_rows = columns.shape[1]
-    row_mask = 2 ** n_rows.bit_length() - 1
-    order = np.empty(columns.shape, np.int64)
-    _tag_with_rows(columns, row_mask, order)
+def _rank_by_sorting(columns: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Write the columns' ranks to `out`; returns their distinct values, and how many each has."""
+    # Sorting values that carry their place in their lowest bits is far quicker than an argsort.
+    place_mask, order = 2 ** columns.size.bit_length() - 1, np.empty(columns.shape, np.int64)
+    _tag_with_places(columns, place_mask, order)
     order.sort()
-    distinct, counts = np.empty(columns.size), np.empty(len(columns), np.int64)
-    done = filled = 0
-    while True:
-        done, filled = _write_ranks(
-            columns, order, row_mask, (packed, offset, width), distinct, counts, done, filled
-        )
-        if done == len(columns):
-            return distinct[:filled], counts
-        rows = order[done] & row_mask  # values that differ only in the lost bits are out of order
-        order[done] = rows[np.argsort(columns[done, rows], kind="stable")]
+    order &= place_mask
+    values = columns.take(order)
+    for j in np.flatnonzero((values[:, 1:] < values[:, :-1]).any(1)):
+        mend = values[j].argsort(kind="stable")  # these differed only in the lost bits
+        order[j], values[j] = order[j, mend], values[j, mend]
+    present, rises = values == values, np.zeros(columns.shape, bool)
+    np.not_equal(values[:, 1:], values[:, :-1], out=rises[:, 1:])
+    rises[:, 1:] &= present[:, :-1]  # all gaps share the last rank
+    ranks = np.empty(columns.size, "<u4")
+    ranks[order.ravel()] = rises.cumsum(1, np.uint32).ravel()
+    out[:] = np.ndarray(out.shape, out.dtype, ranks, strides=(4, 4 * len(out)))
+    rises[:, 0] = True
+    rises &= present
+    return values[rises] + 0.0, np.count_nonzero(rises, axis=1)
 
 
 @kernel
-def _tag_with_rows(columns: np.ndarray, row_mask: int, out: np.ndarray) -> None:
+def _tag_with_places(columns: np.ndarray, place_mask: int, out: np.ndarray) -> None:
     for j in range(U(len(columns))):
         for row in range(U(columns.shape[1])):
             value = columns[j, row]
             bits = np.float64(abs(value)).view(np.int64)
             ordered = 2**63 - 1 if value != value else -bits if value < 0 else bits
-            out[j, row] = ordered & ~row_mask | np.int64(row)
-
-
-@kernel
-def _write_ranks(
-    columns: np.ndarray,
-    order: np.ndarray,
-    row_mask: int,
-    field: tuple[np.ndarray, int, int],
-    distinct: np.ndarray,
-    counts: np.ndarray,
-    first: int,
-    filled: int,
-) -> tuple[int, int]:
-    """Stops at a column that is not quite sorted; returns it, and the values written before it."""
-    packed, offset, width = field
-    for j in range(first, len(columns)):
-        count, last = 0, np.nan
-        for i in range(U(columns.shape[1])):
-            row = U(order[j, i] & row_mask)
-            value, rank = columns[j, row], count
-            if value < last:
-                return j, filled
-            if value == value:
-                count += int(value != last)
-                rank, last, distinct[U(filled + count - 1)] = count - 1, value, value + 0.0
-            for octet in range(width):
-                packed[row, U(offset + j * width + octet)] = rank >> 8 * octet & 255
-        counts[j], filled = count, filled + count
-    return len(columns), filled
+            out[j, row] = ordered & ~place_mask | np.int64(j * U(columns.shape[1]) + row)
 
 
 def _rank_sparse(X: Any) -> SparseRanks:

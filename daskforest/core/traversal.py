@@ -8,8 +8,8 @@ import numpy as np
 
 from daskforest.core.arrays.machine import PADDING
 from daskforest.core.arrays.moving import partition
-from daskforest.core.arrays.summing import add_at
-from daskforest.core.jit import kernel, step, subroutine
+from daskforest.core.arrays.scattering import add_at
+from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, ROOT, Layout
 
 U = np.uint64
@@ -23,14 +23,14 @@ def walking_space() -> tuple[np.ndarray, np.ndarray]:
 
 
 @step
-def _next_node(nodes: tuple, X: np.ndarray, row: int, node: int, gaps: bool) -> int:
+def _next_node(nodes: tuple, X: np.ndarray, row: Index, node: Index, gaps: bool) -> Index:
     words, floats, column_bits = nodes
     link = U(words[U(2) * node + U(1)])
     x = X[row, link & ((U(1) << column_bits) - U(1))]
     after = (link >> (column_bits + U(1))) + U(not x <= floats[U(2) * node])
     if gaps:
         after -= U(x != x) & (link >> column_bits)
-    return after  # type: ignore[return-value]
+    return after
 
 
 @step

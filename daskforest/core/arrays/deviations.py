@@ -23,7 +23,7 @@ def _subtract_deviations(
         weight, moment = weight + weights[slot], moment + weights[slot] * values[slot]
     for turn in range(n - 1):
         cut = n - 2 - turn if prefixes else turn
-        slot = np.int64(slots[cut + prefixes])
+        slot = slots[cut + prefixes] + 0  # signed, like the other places
         before, after, w = links[0, slot], links[1, slot], weights[slot]
         links[0, after], links[1, before] = before, after  # -1 is a spare place
         weight, moment = weight - w, moment - w * values[slot]

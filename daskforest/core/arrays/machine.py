@@ -7,10 +7,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 LANES = 16  # elementwise loops run on to a multiple of this
 PADDING = 64  # the most that a loop reads or writes past the end; buffers have this to spare
+_intrinsic: Any = intrinsic  # callers leave out the first argument, the typing context
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -19,10 +20,8 @@ def buffer(*shape: int, dtype: Any) -> np.ndarray:
 
     Pages that are never written to cost nothing, so buffers can be sized for the worst case.
     """
-    shape = (
-        *shape[:-1],
-        (shape[-1] + PADDING + 31) & -32 | 16,
-    )  # odd, so that lines do not share cache sets
+    length = (shape[-1] + PADDING + 31) & -32 | 16  # 16 x odd, so lines do not share cache sets
+    shape = *shape[:-1], length
     size = math.prod(shape) * np.dtype(dtype).itemsize
     octets = np.empty(size + 64, np.uint8)
     start = -octets.ctypes.data % 64
@@ -44,7 +43,7 @@ def _pick(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
 
 
-@intrinsic
+@_intrinsic
 def elements(_: Any, arrays: Any, index: Any) -> Any:
     """The tuple of each array's element at `index`."""
 
@@ -56,31 +55,44 @@ def elements(_: Any, arrays: Any, index: Any) -> Any:
     return types.Tuple([array.dtype for array in arrays])(arrays, types.uint64), generate
 
 
-@intrinsic
+@_intrinsic
 def load_word(_: Any, octets: Any, index: Any) -> Any:
     """The 32 bits that start at any byte."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, octets, *args, _I32), align=1)
+        return builder.load(_pointer(context, builder, octets, args[0], args[1], _I32), align=1)
 
     return types.uint32(octets, types.uint64), generate
 
 
-@intrinsic
-def add_quad(_: Any, sums: Any, at: Any, quad: Any) -> Any:
-    """Add a tuple of four int64 to `sums[at : at + 4]` in one instruction."""
+class _Quad(types.Type):
+    """Four int64 in one register."""
 
+
+_QUAD, _QUAD_VECTOR = _Quad("quad"), ir.VectorType(_I64, 4)
+register_model(_Quad)(lambda manager, kind: models.PrimitiveModel(manager, kind, _QUAD_VECTOR))
+
+
+@_intrinsic
+def load_quad(_: Any, table: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(
+            _pointer(context, builder, table, args[0], args[1], _QUAD_VECTOR), align=8
+        )
+
+    return _QUAD(table, types.uint64), generate
+
+
+@_intrinsic
+def add_quad(_: Any, sums: Any, at: Any, quad: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.Constant(ir.VectorType(_I64, 4), None)
-        for lane, value in enumerate(cgutils.unpack_tuple(builder, args[2])):
-            vector = builder.insert_element(vector, value, _I32(lane))
-        pointer = _pointer(context, builder, sums, args[0], args[1], vector.type)
-        builder.store(builder.add(builder.load(pointer, align=8), vector), pointer, align=8)
+        pointer = _pointer(context, builder, sums, args[0], args[1], _QUAD_VECTOR)
+        builder.store(builder.add(builder.load(pointer, align=8), args[2]), pointer, align=8)
 
     return types.none(sums, types.uint64, quad), generate
 
 
-@intrinsic
+@_intrinsic
 def count_smaller(_: Any, keys: Any, n: Any, start: Any, base: Any, out: Any) -> Any:
     """For LANES keys from `start`: `base` plus how many of `keys[:n]` are smaller (31 bits)."""
 
@@ -101,7 +113,7 @@ def count_smaller(_: Any, keys: Any, n: Any, start: Any, base: Any, out: Any) ->
     return types.none(keys, types.int64, types.uint64, types.uint32, out), generate
 
 
-@intrinsic
+@_intrinsic
 def bits_within(_: Any, keys: Any, start: Any, low: Any, span: Any) -> Any:
     """One bit for each of 64 keys from `start`: whether it is from `low` to `low + span`."""
 
@@ -114,7 +126,7 @@ def bits_within(_: Any, keys: Any, start: Any, low: Any, span: Any) -> Any:
     return types.uint64(keys, types.uint64, types.uint32, types.uint32), generate
 
 
-@intrinsic
+@_intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The place of the lowest bit that is set."""
 
@@ -124,7 +136,7 @@ def lowest_bit(_: Any, bits: Any) -> Any:
     return types.uint64(types.uint64), generate
 
 
-@intrinsic
+@_intrinsic
 def wrapped_extent(_: Any, keys: Any, n: Any, origin: Any) -> Any:
     """The least and greatest of `keys[:n] - origin`, modulo 2**32."""
 
@@ -155,7 +167,7 @@ def wrapped_extent(_: Any, keys: Any, n: Any, origin: Any) -> Any:
     return types.UniTuple(types.uint32, 2)(keys, types.int64, types.uint32), generate
 
 
-@intrinsic
+@_intrinsic
 def cumulate_quad(_: Any, sums: Any, width: Any, column: Any, n: Any, out: Any) -> Any:
     """The running totals (0 to 2**52) of four columns of a flat table, as four rows of `out`."""
 
@@ -173,10 +185,12 @@ def cumulate_quad(_: Any, sums: Any, width: Any, column: Any, n: Any, out: Any) 
                 builder.store(builder.add(builder.load(total), cell), total)
                 shifted = builder.bitcast(builder.load(total), floats)
                 rows.append(builder.fsub(shifted, floats([2.0**52] * 4)))
-            pairs = [_pick(builder, *rows[i : i + 2], list(range(8))) for i in (0, 2)]
+            pairs = [_pick(builder, rows[i], rows[i + 1], list(range(8))) for i in (0, 2)]
             for i in range(4):
                 at = builder.add(builder.mul(builder.add(first, _I64(i)), length), start)
                 pointer = _pointer(context, builder, out, target, at, floats)
-                builder.store(_pick(builder, *pairs, list(range(i, 16, 4))), pointer, align=8)
+                builder.store(
+                    _pick(builder, pairs[0], pairs[1], list(range(i, 16, 4))), pointer, align=8
+                )
 
     return types.none(sums, types.int64, types.int64, types.int64, out), generate

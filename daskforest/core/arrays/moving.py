@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.arrays.machine import bits_within, load_word, lowest_bit, wrapped_extent
-from daskforest.core.jit import compiled_as, step
+from daskforest.core.jit import Index, compiled_as, step
 
 U, U32 = np.uint64, np.uint32
 _TILE = 256  # records that stay in the fastest cache while each of their fields is read
@@ -45,9 +45,9 @@ def read_fields(
     out[: len(wanted), : len(records)] = values
 
 
-def _extent(keys: np.ndarray, n: int) -> tuple[int, int]:
+def _extent(keys: np.ndarray, n: int) -> tuple[Index, Index]:
     low, high = wrapped_extent(keys, n, U32(0))
-    return np.int64(low), np.int64(high)  # type: ignore[return-value]
+    return np.int64(low), np.int64(high)
 
 
 @compiled_as(_extent)
@@ -55,9 +55,9 @@ def extent(keys: np.ndarray, n: int) -> tuple[int, int]:
     return int(keys[:n].min()), int(keys[:n].max())
 
 
-def _neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[int, int]:
+def _neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[Index, Index]:
     above, below = wrapped_extent(keys, n, U32(cut + 1))
-    return np.int64(U32(below + cut + 1)), above + cut + 1  # type: ignore[return-value]
+    return np.int64(U32(below + cut + 1)), above + cut + 1
 
 
 @compiled_as(_neighbours)
@@ -94,7 +94,7 @@ def _first_bits(n: int) -> np.uint64:
 
 def _select(
     scores: np.ndarray, span: tuple[int, int], index: np.ndarray, n: int, bar: Any, out: np.ndarray
-) -> int:
+) -> Index:
     low, high = span[0], span[1] - 1
     while scores[U(low)] < bar:
         low += 1
@@ -113,7 +113,7 @@ def _select(
         for i in range(found):
             out[count] = place = out[i]
             count += U(scores[index[place]] >= bar)
-    return np.int64(count)  # type: ignore[return-value]
+    return np.int64(count)
 
 
 @compiled_as(_select)
@@ -145,12 +145,12 @@ def _intersect(
             count += members[place] == ids[i]
         return count
     for place in range(U(len(members))):
-        i, size = U(0), U(len(ids))
+        at, size = U(0), U(len(ids))
         while size > 1:
             half = size >> U(1)
-            i, size = i + half * U(ids[i + half] <= members[place]), size - half
-        out_places[U(count)], out_values[U(count)] = place, values[i]
-        count += members[place] == ids[i]
+            at, size = at + half * U(ids[at + half] <= members[place]), size - half
+        out_places[U(count)], out_values[U(count)] = place, values[at]
+        count += members[place] == ids[at]
     return count
 
 
@@ -173,7 +173,7 @@ def intersect(
     return count
 
 
-def _partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> int:
+def _partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> Index:
     (a, b), (out_a, out_b) = pairs, out
     front, back = U(0), U(n)
     for start in range(0, n, 64):
@@ -185,7 +185,7 @@ def _partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> 
         while high:
             i, high, back = U(start) + lowest_bit(high), high & high - U(1), back - U(1)
             out_a[back], out_b[back] = a[i], b[i]
-    return np.int64(front)  # type: ignore[return-value]
+    return np.int64(front)
 
 
 @compiled_as(_partition)

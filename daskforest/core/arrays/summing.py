@@ -1,106 +1,13 @@
-"""Integer sums by cell. `sums` is a flat table of cells x `width` columns."""
+"""Integer sums: running ones, and totals of formulas."""
 
 from typing import Any
 
 import numpy as np
 
-from daskforest.core.arrays.machine import LANES, add_quad, cumulate_quad, elements
-from daskforest.core.jit import compiled_as, step
+from daskforest.core.arrays.machine import LANES, cumulate_quad
+from daskforest.core.jit import compiled_as
 
 U = np.uint64
-
-
-@step
-def _four_lines(cells: np.ndarray, first: int, n_lines: int) -> tuple:
-    second, third, fourth = first + 1, first + 2, first + 3
-    last = n_lines - 1
-    return (
-        cells[U(first)],
-        cells[U(min(second, last))],
-        cells[U(min(third, last))],
-        cells[U(min(fourth, last))],
-    )
-
-
-def _add_quads(
-    cells: np.ndarray,
-    n_lines: int,
-    items: np.ndarray,
-    n: int,
-    quads: np.ndarray,
-    width: int,
-    sums: np.ndarray,
-) -> None:
-    for first in range(0, n_lines, 4):  # lines side by side: their sums do not wait on each other
-        count, lines = n_lines - first, _four_lines(cells, first, n_lines)
-        ahead = elements(lines, U(0))
-        for i in range(U(n)):
-            (a, b, c, d), ahead, item = ahead, elements(lines, min(i + U(1), U(n - 1))), items[i]
-            quad = quads[item, 0], quads[item, 1], quads[item, 2], quads[item, 3]
-            add_quad(sums, a * U(width), quad)
-            if count > 1:
-                add_quad(sums, b * U(width), quad)
-            if count > 2:
-                add_quad(sums, c * U(width), quad)
-            if count > 3:
-                add_quad(sums, d * U(width), quad)
-
-
-@compiled_as(_add_quads)
-def add_quads(
-    cells: np.ndarray,
-    n_lines: int,
-    items: np.ndarray,
-    n: int,
-    quads: np.ndarray,
-    width: int,
-    sums: np.ndarray,
-) -> None:
-    """In each line j, add the four numbers of `items[i]` to the start of cell `cells[j, i]`."""
-    starts = cells[:n_lines, :n, None].astype(np.int64) * width
-    np.add.at(sums, starts + np.arange(4), np.broadcast_to(quads[items[:n]], (n_lines, n, 4)))
-
-
-def _add_to_columns(
-    cells: np.ndarray,
-    n_lines: int,
-    items: np.ndarray,
-    n: int,
-    columns: np.ndarray,
-    amounts: np.ndarray,
-    width: int,
-    sums: np.ndarray,
-) -> None:
-    for first in range(0, n_lines, 4):
-        count, lines = n_lines - first, _four_lines(cells, first, n_lines)
-        ahead, next_column = elements(lines, U(0)), columns[items[0]]
-        for i in range(U(n)):
-            (a, b, c, d), ours, amount = ahead, sums[next_column:], amounts[items[i]]
-            later = min(i + U(1), U(n - 1))
-            ahead, next_column = elements(lines, later), columns[items[later]]
-            ours[a * U(width)] += amount
-            if count > 1:
-                ours[b * U(width)] += amount
-            if count > 2:
-                ours[c * U(width)] += amount
-            if count > 3:
-                ours[d * U(width)] += amount
-
-
-@compiled_as(_add_to_columns)
-def add_to_columns(
-    cells: np.ndarray,
-    n_lines: int,
-    items: np.ndarray,
-    n: int,
-    columns: np.ndarray,
-    amounts: np.ndarray,
-    width: int,
-    sums: np.ndarray,
-) -> None:
-    """In each line j, add the amount of `items[i]` to its own column of cell `cells[j, i]`."""
-    at = cells[:n_lines, :n].astype(np.int64) * width + columns[items[:n]]
-    np.add.at(sums, at, np.broadcast_to(amounts[items[:n]], at.shape))
 
 
 def _cumulate(values: np.ndarray, n: int, out: np.ndarray) -> None:
@@ -144,12 +51,12 @@ def _add_gaps(
     running: np.ndarray, places: np.ndarray, n: int, last: int, width: int, sums: np.ndarray
 ) -> None:
     for i in range(n):
-        place = np.int64(places[U(i)])
+        place = places[U(i)] + 0  # signed, like `last`
         if place > last + 1:
             for column in range(U(width)):
                 gap = running[column, U(place - 1)] - running[column, U(last)]
                 sums[U(i * width) + column] += np.int64(gap)
-        last = place  # type: ignore[assignment]
+        last = place
 
 
 @compiled_as(_add_gaps)
@@ -161,18 +68,6 @@ def add_gaps(
     before = np.r_[last, places[: n - 1]].astype(np.int64)
     gaps = running[:width, np.maximum(places[:n] - 1, before)] - running[:width, before]
     sums[: n * width] += gaps.T.ravel().astype(np.int64)
-
-
-def _add_at(index: np.ndarray, amounts: np.ndarray, n: int, sums: np.ndarray) -> None:
-    a, b, c, d = index[0], index[1], index[2], index[3]
-    for i in range(U(n)):
-        at, a, b, c, d = a, b, c, d, index[i + U(4)]
-        sums[at] += amounts[i]
-
-
-@compiled_as(_add_at)
-def add_at(index: np.ndarray, amounts: np.ndarray, n: int, sums: np.ndarray) -> None:
-    np.add.at(sums, index[:n], amounts[:n])
 
 
 def _survey(
