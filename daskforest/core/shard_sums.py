@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.binning import locate, widen_ranges
+from daskforest.core.arrays.scattering import Placement
+from daskforest.core.classes import Classes
 from daskforest.core.growing import make_target
 from daskforest.core.jit import kernel, read_only
 from daskforest.core.levels import (
@@ -16,14 +18,11 @@ from daskforest.core.levels import (
     survey_targets,
 )
 from daskforest.core.lines import BATCH
+from daskforest.core.numbers import HIGH, LOW
 from daskforest.core.settings import TreeSettings
 from daskforest.core.shards import Answer, Block, Share, read_values
 from daskforest.core.targets import (
-    HIGH,
-    LOW,
     QUAD,
-    Classes,
-    Placement,
     add_rows,
     frame_node,
     load_amounts,
