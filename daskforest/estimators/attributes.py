@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.forest import Forest
-from daskforest.core.quantiles import LeafSamples
 from daskforest.estimators.fitted import Fitted, UnavailableError
 from daskforest.estimators.sklearn_trees import sklearn_trees, tree_template
 from daskforest.graph.plan import Plan

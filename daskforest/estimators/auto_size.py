@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from daskforest.core.analysis.node_values import Limits
+from daskforest.core.analysis.residuals import ErrorCurves, enough_trees
 from daskforest.core.forest import Forest
-from daskforest.core.node_values import Limits
-from daskforest.core.residuals import ErrorCurves, enough_trees
 from daskforest.core.tree import Tree
 from daskforest.graph.residuals import WHOLE, out_of_bag_curves
 

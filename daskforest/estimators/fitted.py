@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.forest import Forest
-from daskforest.core.quantiles import LeafSamples
 from daskforest.core.sampling import Population, Sampler, Sampling
 from daskforest.core.settings import TreeSettings
 from daskforest.graph.plan import Plan

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskforest.core.analysis.quantiles import LeafSamples, join_leaf_samples
 from daskforest.core.forest import Forest
-from daskforest.core.quantiles import LeafSamples, join_leaf_samples
 from daskforest.core.sampling import tree_key
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree

@@ -7,8 +7,8 @@ from math import ceil
 import numpy as np
 from dask.delayed import Delayed
 
-from daskforest.core.shards import Answer, NodeId, Shares
-from daskforest.core.trunk import Bud
+from daskforest.core.sharded.shards import Answer, NodeId, Shares
+from daskforest.core.sharded.trunk import Bud
 from daskforest.graph.rows import Rows
 from daskforest.graph.tasks import in_groups, tasks
 

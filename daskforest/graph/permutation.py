@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from daskforest.core.analysis.permutation import error_increases
+from daskforest.core.analysis.residuals import Truth
 from daskforest.core.forest import Forest
-from daskforest.core.permutation import error_increases
-from daskforest.core.residuals import Truth
 from daskforest.core.sampling import Sampler, Sampling
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
 from daskforest.graph.dataset import Dataset

@@ -9,8 +9,8 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskforest import __version__
-from daskforest.core.bagging import TrainingTable
-from daskforest.core.ranks import RankedTable, join_ranks, rank_columns, rank_table
+from daskforest.core.cart.bagging import TrainingTable
+from daskforest.core.cart.ranks import RankedTable, join_ranks, rank_columns, rank_table
 from daskforest.core.sampling import Population, Sampler, Sampling
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree

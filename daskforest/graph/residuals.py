@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.core.analysis.node_values import Limits
+from daskforest.core.analysis.residuals import ErrorCurves, Truth, residual_sums
 from daskforest.core.forest import Forest
-from daskforest.core.node_values import Limits
-from daskforest.core.residuals import ErrorCurves, Truth, residual_sums
 from daskforest.core.sampling import Sampler, Sampling
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows

@@ -7,12 +7,12 @@ from math import ceil
 from dask.delayed import Delayed
 
 from daskforest import __version__
-from daskforest.core import shards
-from daskforest.core.drafts import Draft
+from daskforest.core.cart.drafts import Draft
 from daskforest.core.sampling import Sampling
 from daskforest.core.settings import TreeSettings
+from daskforest.core.sharded import shards
+from daskforest.core.sharded.trunk import Shape, Trunk, Trunks, grow_branch
 from daskforest.core.tree import Tree
-from daskforest.core.trunk import Shape, Trunk, Trunks, grow_branch
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.gathering import Gathered, Load, Visit, gather, join_gathered, pack_loads
 from daskforest.graph.plan import TASK_MEMORY_KEY, task_rows

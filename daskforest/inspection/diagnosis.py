@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.residuals import enough_trees
+from daskforest.core.analysis.residuals import enough_trees
 from daskforest.graph.residuals import out_of_bag_curves
 from daskforest.inspection.out_of_bag import metric_name, out_of_bag_rows
 

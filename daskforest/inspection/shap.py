@@ -3,7 +3,12 @@
 from functools import partial
 from typing import Any
 
-from daskforest.core.shap import TILE_ROWS, expected_value, mean_shap_values, sum_shap_values
+from daskforest.core.analysis.shap import (
+    TILE_ROWS,
+    expected_value,
+    mean_shap_values,
+    sum_shap_values,
+)
 from daskforest.estimators.prediction import map_rows
 from daskforest.graph.mapping import TASK_WALKS
 from daskforest.inspection.out_of_bag import check_is_forest

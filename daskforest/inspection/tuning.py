@@ -10,9 +10,9 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 from toolz import groupby, partition_all
 
+from daskforest.core.analysis.node_values import Limits
+from daskforest.core.analysis.residuals import N_SUMS, ErrorCurves
 from daskforest.core.forest import Forest
-from daskforest.core.node_values import Limits
-from daskforest.core.residuals import N_SUMS, ErrorCurves
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
 from daskforest.estimators.auto_size import grow_enough

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.base import clone
 
+from daskforest.core.analysis.quantiles import join_leaf_samples
 from daskforest.core.forest import Forest
-from daskforest.core.quantiles import join_leaf_samples
 from daskforest.core.tree import Tree
 from daskforest.estimators.fitted import Fitted
 from daskforest.io.packing import estimator_name

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.forest import Forest
-from daskforest.core.quantiles import LeafSamples
 from daskforest.core.sampling import Sampling, count_tickets
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree

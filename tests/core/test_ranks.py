@@ -3,7 +3,7 @@ import pytest
 
 from daskforest.core.arrays.elementwise import log
 from daskforest.core.arrays.moving import read_fields
-from daskforest.core.ranks import join_ranks, rank_columns, values_by_rank
+from daskforest.core.cart.ranks import join_ranks, rank_columns, values_by_rank
 from tests.core.problems import awkward_features
 
 

@@ -13,7 +13,7 @@ from daskforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from daskforest.core import shard_search
+from daskforest.core.sharded import search as shard_search
 
 N = 1200
 rng = np.random.default_rng(0)

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from daskforest.core.analysis.level_orders import in_tree_order
+from daskforest.core.analysis.node_values import NodeValues, add_value
+from daskforest.core.analysis.residuals import Truth, subtract_truth
 from daskforest.core.jit import kernel, step
 from daskforest.core.layout import ROOT, lay_out, measure_trees
-from daskforest.core.level_orders import in_tree_order
-from daskforest.core.node_values import NodeValues, add_value
-from daskforest.core.residuals import Truth, subtract_truth
 from daskforest.core.traversal import (
     DONE_NODES,
     DONE_ROWS,

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.moving import neighbours, partition
-from daskforest.core.buckets import Cells, search_buckets
-from daskforest.core.criteria import SideLimits, threshold_between
-from daskforest.core.cuts import narrow_line, sign_of
-from daskforest.core.jit import step, varies
-from daskforest.core.lines import (
+from daskforest.core.cart.buckets import Cells, search_buckets
+from daskforest.core.cart.criteria import SideLimits, threshold_between
+from daskforest.core.cart.cuts import narrow_line, sign_of
+from daskforest.core.cart.lines import (
     BATCH,
     GONE,
     Lines,
@@ -18,9 +17,9 @@ from daskforest.core.lines import (
     put_missing_first,
     read_feature,
 )
-from daskforest.core.medians import Deviations, search_medians
-from daskforest.core.ranks import RankedTable, value_of
-from daskforest.core.rules import (
+from daskforest.core.cart.medians import Deviations, search_medians
+from daskforest.core.cart.ranks import RankedTable, value_of
+from daskforest.core.cart.rules import (
     Rules,
     draw_feature,
     is_worth_it,
@@ -28,7 +27,8 @@ from daskforest.core.rules import (
     settle_missing,
     side_limits,
 )
-from daskforest.core.targets import Frame
+from daskforest.core.cart.targets import Frame
+from daskforest.core.jit import step, varies
 
 
 class Splitter(NamedTuple):

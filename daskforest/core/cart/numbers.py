@@ -7,9 +7,8 @@ import numpy as np
 from daskforest.core.arrays.elementwise import apply, larger, power_below
 from daskforest.core.arrays.scattering import Placement, add_quads
 from daskforest.core.arrays.summing import survey, tabulate, total
-from daskforest.core.criteria import Channel, Loss, add_number_bound, term
-from daskforest.core.jit import step
-from daskforest.core.targets import (
+from daskforest.core.cart.criteria import Channel, Loss, add_number_bound, term
+from daskforest.core.cart.targets import (
     QUAD,
     SUM,
     WEIGHT,
@@ -24,6 +23,7 @@ from daskforest.core.targets import (
     measure_spread,
     record_value,
 )
+from daskforest.core.jit import step
 
 LOW, HIGH, MOMENT, MASS = range(4)  # the columns of `extremes`
 I64 = np.int64

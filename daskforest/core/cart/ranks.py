@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.core.cart.records import FEATURE
 from daskforest.core.jit import kernel, read_only, step
-from daskforest.core.records import FEATURE
 
 _BATCH_VALUES = 2**16  # ranked at a time, to stay in cache
 U = np.uint64

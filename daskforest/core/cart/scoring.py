@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.arrays.elementwise import apply
-from daskforest.core.criteria import SideLimits, add_gain, allowed, may_hold_cut, slack
+from daskforest.core.cart.criteria import SideLimits, add_gain, allowed, may_hold_cut, slack
+from daskforest.core.cart.targets import WEIGHT, Frame, add_bounds, channel_of
 from daskforest.core.jit import step
-from daskforest.core.targets import WEIGHT, Frame, add_bounds, channel_of
 
 
 @step

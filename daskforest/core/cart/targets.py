@@ -15,7 +15,7 @@ import numpy as np
 
 from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.scattering import Placement
-from daskforest.core.criteria import Channel
+from daskforest.core.cart.criteria import Channel
 from daskforest.core.jit import varies
 
 ROWS, WEIGHT, SUM = range(3)

@@ -7,21 +7,18 @@ import numpy as np
 
 from daskforest.core.arrays.binning import locate, widen_ranges
 from daskforest.core.arrays.scattering import Placement
-from daskforest.core.classes import Classes
-from daskforest.core.growing import make_target
-from daskforest.core.jit import kernel, read_only
-from daskforest.core.levels import (
+from daskforest.core.cart.classes import Classes
+from daskforest.core.cart.growing import make_target
+from daskforest.core.cart.levels import (
     level_cells,
     orderable_features,
     respond,
     sum_levels,
     survey_targets,
 )
-from daskforest.core.lines import BATCH
-from daskforest.core.numbers import HIGH, LOW
-from daskforest.core.settings import TreeSettings
-from daskforest.core.shards import Answer, Block, Share, read_values
-from daskforest.core.targets import (
+from daskforest.core.cart.lines import BATCH
+from daskforest.core.cart.numbers import HIGH, LOW
+from daskforest.core.cart.targets import (
     QUAD,
     add_rows,
     frame_node,
@@ -29,8 +26,11 @@ from daskforest.core.targets import (
     measure,
     measure_spread,
 )
+from daskforest.core.cart.weighting import class_weights
+from daskforest.core.jit import kernel, read_only
+from daskforest.core.settings import TreeSettings
+from daskforest.core.sharded.shards import Answer, Block, Share, read_values
 from daskforest.core.tree import narrowed
-from daskforest.core.weighting import class_weights
 
 
 class Grid(NamedTuple):

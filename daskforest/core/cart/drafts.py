@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.frontier import NONE, best_first, next_parent
+from daskforest.core.cart.frontier import NONE, best_first, next_parent
+from daskforest.core.cart.records import NODE
 from daskforest.core.hashing import ROOT, U, subkey
 from daskforest.core.jit import kernel, read_only
 from daskforest.core.pruning import clip_values, prune_by_cost
-from daskforest.core.records import NODE
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import LEAF, Tree, narrowed
 

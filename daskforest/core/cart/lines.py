@@ -9,10 +9,10 @@ from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import extent, intersect, put, read_fields, take
 from daskforest.core.arrays.scattering import Placement
 from daskforest.core.arrays.summing import add_cell_rest
+from daskforest.core.cart.ranks import DenseRanks, RankedTable, SparseRanks
+from daskforest.core.cart.records import LINE
+from daskforest.core.cart.targets import Frame, add_rows
 from daskforest.core.jit import step, varies
-from daskforest.core.ranks import DenseRanks, RankedTable, SparseRanks
-from daskforest.core.records import LINE
-from daskforest.core.targets import Frame, add_rows
 
 BATCH = 8  # features searched together
 GONE = -1  # in place of a slot: the feature's plain keys must be read again

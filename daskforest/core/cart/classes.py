@@ -9,9 +9,8 @@ from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.scattering import Placement, add_at, add_quads, add_to_columns
 from daskforest.core.arrays.summing import tabulate, total
-from daskforest.core.criteria import Channel, Loss, add_class_bound, term
-from daskforest.core.jit import step
-from daskforest.core.targets import (
+from daskforest.core.cart.criteria import Channel, Loss, add_class_bound, term
+from daskforest.core.cart.targets import (
     QUAD,
     SUM,
     WEIGHT,
@@ -25,6 +24,7 @@ from daskforest.core.targets import (
     measure,
     record_value,
 )
+from daskforest.core.jit import step
 
 I64, U32 = np.int64, np.uint32
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from daskforest.core.drafts import finish, root_node
-from daskforest.core.growing import Grower
-from daskforest.core.levels import LevelCodes
-from daskforest.core.medians import MEDIAN_WEIGHT_BITS
-from daskforest.core.ranks import RankedTable
+from daskforest.core.cart.drafts import finish, root_node
+from daskforest.core.cart.growing import Grower
+from daskforest.core.cart.levels import LevelCodes
+from daskforest.core.cart.medians import MEDIAN_WEIGHT_BITS
+from daskforest.core.cart.ranks import RankedTable
+from daskforest.core.cart.weighting import balance, class_weights, coarsen
 from daskforest.core.sampling import Sampler
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
-from daskforest.core.weighting import balance, class_weights, coarsen
 
 
 class TrainingTable:

@@ -12,12 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core import shard_sums
-from daskforest.core.criteria import FORBIDDEN, keep_monotonic, threshold_at, threshold_between
-from daskforest.core.cuts import offer
-from daskforest.core.hashing import RANDOM_CUT, uniform
-from daskforest.core.records import CUT, LINE
-from daskforest.core.rules import (
+from daskforest.core.cart.criteria import FORBIDDEN, keep_monotonic, threshold_at, threshold_between
+from daskforest.core.cart.cuts import offer
+from daskforest.core.cart.records import CUT, LINE
+from daskforest.core.cart.rules import (
     Rules,
     draw_feature,
     is_worth_it,
@@ -25,12 +23,14 @@ from daskforest.core.rules import (
     settle_missing,
     side_limits,
 )
-from daskforest.core.scoring import bound_buckets, score_cuts, side_means
+from daskforest.core.cart.scoring import bound_buckets, score_cuts, side_means
+from daskforest.core.cart.targets import ROWS, SUM, WEIGHT, Frame
+from daskforest.core.hashing import RANDOM_CUT, uniform
 from daskforest.core.settings import TreeSettings
-from daskforest.core.shard_cells import Cells, accumulate, edges_within, quantiles
-from daskforest.core.shard_sums import Grid
-from daskforest.core.shards import NodeId, Question
-from daskforest.core.targets import ROWS, SUM, WEIGHT, Frame
+from daskforest.core.sharded import sums as shard_sums
+from daskforest.core.sharded.cells import Cells, accumulate, edges_within, quantiles
+from daskforest.core.sharded.shards import NodeId, Question
+from daskforest.core.sharded.sums import Grid
 
 Asking = Generator[Question, list, Any]
 MOST_SUMS = 2**20  # in the cells or fetched rows of one round

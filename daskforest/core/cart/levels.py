@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.moving import read_fields
+from daskforest.core.cart.ranks import DenseRanks, RankedTable, values_by_rank
 from daskforest.core.hashing import LEVELS, U, subkey
 from daskforest.core.jit import kernel, read_only
-from daskforest.core.ranks import DenseRanks, RankedTable, values_by_rank
 from daskforest.core.sampling import Bag
 from daskforest.core.settings import TreeSettings
 

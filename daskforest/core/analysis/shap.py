@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.core.analysis.level_orders import in_tree_order
+from daskforest.core.analysis.node_values import NodeValues
 from daskforest.core.forest import Forest
 from daskforest.core.jit import kernel, step
-from daskforest.core.level_orders import in_tree_order
-from daskforest.core.node_values import NodeValues
 from daskforest.core.tree import LEAF, Tree
 
 TILE_ROWS = 128

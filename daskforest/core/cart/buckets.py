@@ -14,12 +14,12 @@ from daskforest.core.arrays.moving import select, take
 from daskforest.core.arrays.ordering import rank, sort, sorting_space
 from daskforest.core.arrays.scattering import Placement
 from daskforest.core.arrays.summing import add_gaps, add_up_rows, cumulate_columns
-from daskforest.core.criteria import FORBIDDEN
-from daskforest.core.cuts import constrain, mark_cells, offer
+from daskforest.core.cart.criteria import FORBIDDEN
+from daskforest.core.cart.cuts import constrain, mark_cells, offer
+from daskforest.core.cart.lines import BATCH, Lines, add_lines, find_rows, three_way_cell
+from daskforest.core.cart.scoring import bound_buckets, score_cuts, side_means
+from daskforest.core.cart.targets import QUAD, SUM, WEIGHT, add_rows
 from daskforest.core.jit import step
-from daskforest.core.lines import BATCH, Lines, add_lines, find_rows, three_way_cell
-from daskforest.core.scoring import bound_buckets, score_cuts, side_means
-from daskforest.core.targets import QUAD, SUM, WEIGHT, add_rows
 
 _FEW = 64  # rows that are ranked outright, by comparing all pairs
 _ALL_BITS = 2**32 - 1

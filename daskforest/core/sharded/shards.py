@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from daskforest.core.arrays.binning import take_columns
+from daskforest.core.cart.weighting import balance
 from daskforest.core.jit import kernel, read_only
 from daskforest.core.sampling import Bag, Sampler
 from daskforest.core.tree import narrowed
-from daskforest.core.weighting import balance
 
 NodeId = tuple[int, int]  # the tree's key, and the node's place in its trunk
 Answer = list[tuple[Callable, Any]]  # each part comes with the function that merges a list of them

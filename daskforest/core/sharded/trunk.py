@@ -13,19 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core import shard_sums, shards
-from daskforest.core.drafts import Draft, finish, graft, keep_best_first, root_node
-from daskforest.core.grafting import graft_trees
-from daskforest.core.growing import Grower, make_target
-from daskforest.core.levels import LevelSums, order_levels, orderable_features
-from daskforest.core.ranks import rank_table
-from daskforest.core.records import NODE
-from daskforest.core.rules import make_rules, may_split, start_children
+from daskforest.core.cart.drafts import Draft, finish, graft, keep_best_first, root_node
+from daskforest.core.cart.growing import Grower, make_target
+from daskforest.core.cart.levels import LevelSums, order_levels, orderable_features
+from daskforest.core.cart.ranks import rank_table
+from daskforest.core.cart.records import NODE
+from daskforest.core.cart.rules import make_rules, may_split, start_children
+from daskforest.core.cart.targets import frame_node, record_value
 from daskforest.core.sampling import Bag
 from daskforest.core.settings import TreeSettings
-from daskforest.core.shard_search import Asking, CutSearch, cells_per_feature, draw_features
-from daskforest.core.shards import Answer, Move, NodeId, Question
-from daskforest.core.targets import frame_node, record_value
+from daskforest.core.sharded import shards
+from daskforest.core.sharded import sums as shard_sums
+from daskforest.core.sharded.grafting import graft_trees
+from daskforest.core.sharded.search import Asking, CutSearch, cells_per_feature, draw_features
+from daskforest.core.sharded.shards import Answer, Move, NodeId, Question
 from daskforest.core.tree import Tree
 
 SAMPLE_PER_CELL = 4

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.criteria import SideLimits
+from daskforest.core.cart.criteria import SideLimits
+from daskforest.core.cart.targets import ROWS, WEIGHT, Frame
 from daskforest.core.hashing import CHILD, U, derive
 from daskforest.core.jit import step
 from daskforest.core.settings import TreeSettings
-from daskforest.core.targets import ROWS, WEIGHT, Frame
 
 _NO_LIMIT = 2**62
 

@@ -4,30 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.buckets import make_cells
-from daskforest.core.classes import make_classes
-from daskforest.core.criteria import LOSSES
-from daskforest.core.cuts import EveryCut, Free, Monotonic, RandomCut
-from daskforest.core.drafts import Draft
-from daskforest.core.frontier import NONE, DepthFirst, best_first, next_parent
-from daskforest.core.jit import compiled_for, read_only
-from daskforest.core.levels import with_level_orders
-from daskforest.core.lines import make_lines
-from daskforest.core.medians import Medians, make_deviations, make_medians
-from daskforest.core.numbers import make_numbers
-from daskforest.core.ranks import RankedTable, frozen
-from daskforest.core.records import CUT, NODE
-from daskforest.core.rules import Rules, make_rules, may_split, start_children
-from daskforest.core.sampling import Bag
-from daskforest.core.settings import TreeSettings
-from daskforest.core.splitting import Splitter, settle_threshold, split_node
-from daskforest.core.targets import (
+from daskforest.core.cart.buckets import make_cells
+from daskforest.core.cart.classes import make_classes
+from daskforest.core.cart.criteria import LOSSES
+from daskforest.core.cart.cuts import EveryCut, Free, Monotonic, RandomCut
+from daskforest.core.cart.drafts import Draft
+from daskforest.core.cart.frontier import NONE, DepthFirst, best_first, next_parent
+from daskforest.core.cart.levels import with_level_orders
+from daskforest.core.cart.lines import make_lines
+from daskforest.core.cart.medians import Medians, make_deviations, make_medians
+from daskforest.core.cart.numbers import make_numbers
+from daskforest.core.cart.ranks import RankedTable, frozen
+from daskforest.core.cart.records import CUT, NODE
+from daskforest.core.cart.rules import Rules, make_rules, may_split, start_children
+from daskforest.core.cart.splitting import Splitter, settle_threshold, split_node
+from daskforest.core.cart.targets import (
     frame_node,
     load_amounts,
     measure,
     measure_spread,
     record_value,
 )
+from daskforest.core.jit import compiled_for, read_only
+from daskforest.core.sampling import Bag
+from daskforest.core.settings import TreeSettings
 
 
 def make_target(y: np.ndarray, settings: TreeSettings, n_rows: int) -> Any:

@@ -10,12 +10,11 @@ from daskforest.core.arrays.machine import PADDING
 from daskforest.core.arrays.moving import put, take
 from daskforest.core.arrays.ordering import last_at_most, sort, sorting_space
 from daskforest.core.arrays.summing import cumulate, total
-from daskforest.core.criteria import FORBIDDEN, Squared, allowed
-from daskforest.core.cuts import constrain, mark_cells, offer
-from daskforest.core.jit import read_only, step
-from daskforest.core.lines import GONE, Lines, put_missing_first, read_feature
-from daskforest.core.numbers import HIGH, LOW, Numbers, make_numbers
-from daskforest.core.targets import (
+from daskforest.core.cart.criteria import FORBIDDEN, Squared, allowed
+from daskforest.core.cart.cuts import constrain, mark_cells, offer
+from daskforest.core.cart.lines import GONE, Lines, put_missing_first, read_feature
+from daskforest.core.cart.numbers import HIGH, LOW, Numbers, make_numbers
+from daskforest.core.cart.targets import (
     ROWS,
     Frame,
     frame_node,
@@ -23,6 +22,7 @@ from daskforest.core.targets import (
     measure,
     record_value,
 )
+from daskforest.core.jit import read_only, step
 
 MEDIAN_WEIGHT_BITS = 31  # leaves 30 bits for the targets that weights are multiplied by
 U32, I64 = np.uint32, np.int64

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.core.analysis.node_values import Limits, NodeValues, add_value, truncated_leaves
 from daskforest.core.forest import Forest
 from daskforest.core.hashing import U
 from daskforest.core.jit import kernel, step
-from daskforest.core.node_values import Limits, NodeValues, add_value, truncated_leaves
 
 # Trees are enough when all that more of them could remove is under this share of the error.
 REMOVABLE_SHARE = 0.01
