@@ -22,7 +22,8 @@ from daskforest.graph import replicated
 # The steps that are replaced: where each lives, and the units of work in one call.
 STEPS = {
     "rank_columns": (replicated, lambda X: X.shape[1]),
-    "join_ranks": (replicated, lambda pieces: 1),
+    "join_packed": (replicated, lambda *pieces: 1),
+    "join_scales": (replicated, lambda *pieces: 1),
     "grow_trees": (TrainingTable, lambda table, settings, keys: len(keys)),
 }
 

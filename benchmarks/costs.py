@@ -14,6 +14,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import psutil
+import tables
 
 IRIS = """
 from sklearn.datasets import load_iris
@@ -40,14 +41,22 @@ def start_up():
     print(f"| empty cache | {cold:.1f} |\n")
 
 
-def fit_cost(rows, features, classes, trees):
-    """Seconds, and megabytes of: the input, the peak beyond input and model, the model."""
-    from daskforest import RandomForestClassifier
-
+def graded(rows, features, classes):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows, features), np.float32)
     signal = X[:, :5].sum(1) + rng.standard_normal(rows, np.float32)
-    y = signal.argsort().argsort() * classes // rows
+    return X, signal.argsort().argsort() * classes // rows
+
+
+def million(**_):
+    return tables.classes(1_000_000, 28).split()[:2]
+
+
+def fit_cost(make, trees, **shape):
+    """Seconds, and megabytes of: the input, the peak beyond input and model, the model."""
+    from daskforest import RandomForestClassifier
+
+    X, y = make(**shape)
     RandomForestClassifier(2).fit(X[:3000], y[:3000])
     model, process = RandomForestClassifier(trees, n_jobs=2, random_state=0), psutil.Process()
     fit = threading.Thread(target=model.fit, args=(X, y))
@@ -64,12 +73,12 @@ def fit_cost(rows, features, classes, trees):
 def growth():
     cases = {", ".join(f"{size:,} {name}" for name, size in BASE.items()): BASE}
     cases |= {f"10x the {name}": BASE | {name: 10 * size} for name, size in BASE.items()}
-    cases["1,000,000 x 28, 2 classes"] = BASE | {"rows": 1_000_000, "classes": 2}
+    cases["the 1,000,000 x 28 table"] = BASE | {"make": million}
     print("| Case | Fit, s | Input, MB | Peak beyond input and model, MB | Model, MB |")
     print("|---|--:|--:|--:|--:|")
     for name, case in cases.items():
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            seconds, *sizes = fresh.submit(fit_cost, **case).result()
+            seconds, *sizes = fresh.submit(fit_cost, **{"make": graded} | case).result()
         print(f"| {name} | {seconds:.2f} | {' | '.join(f'{size:.0f}' for size in sizes)} |")
 
 

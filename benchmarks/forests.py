@@ -82,7 +82,7 @@ def main():
             )
     fit, predict, without = map(geometric_mean, zip(*leads, strict=True))
     print(
-        f"\nGeometric means: fit {fit:.2f}x, predict {predict:.2f}x ({without:.2f}x but for {ONNX})."
+        f"\nGeometric means: fit {fit:.2f}x, predict {predict:.2f}x ({without:.2f}x less {ONNX})."
     )
 
 

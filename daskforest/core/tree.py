@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from daskforest.core.jit import kernel, read_only
+
 LEAF = -1
 
 
@@ -127,12 +129,19 @@ def narrowed(array: np.ndarray) -> np.ndarray:
     if len(array) < 256 or array.dtype == bool:  # too little to gain
         return array.copy()
     if array.dtype.kind != "f":
-        low, high = int(array.min()), int(array.max())
+        low, high = int(np.minimum.reduce(array)), int(np.maximum.reduce(array))
         return array.astype(np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))
-    with np.errstate(invalid="ignore", over="ignore"):
-        for dtype in (np.uint8, np.float32):
-            if (array[:16].astype(dtype) == array[:16]).all():  # most fail at once
-                small = array.astype(dtype)
-                if (small == array).all():
-                    return small
-    return array.copy()
+    return array.astype(_FLOAT_HOLDERS[_holder_of(read_only(np.ascontiguousarray(array, float)))])
+
+
+_FLOAT_HOLDERS = np.uint8, np.float32, np.float64
+
+
+@kernel
+def _holder_of(values: np.ndarray) -> int:
+    beyond_bytes = beyond_float32 = False
+    for i in range(np.uint64(len(values))):
+        value = values[i]
+        beyond_bytes |= (value != np.floor(value)) | (value < 0) | (value > 255)
+        beyond_float32 |= value != np.float64(np.float32(value))
+    return 2 if beyond_float32 else int(beyond_bytes)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import ceil, log2, sqrt
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,13 @@ from dask.delayed import Delayed
 
 from daskforest import __version__
 from daskforest.core.cart.bagging import TrainingTable
-from daskforest.core.cart.ranks import RankedTable, join_ranks, rank_columns, rank_table
+from daskforest.core.cart.ranks import (
+    RankedTable,
+    join_packed,
+    join_scales,
+    rank_columns,
+    rank_table,
+)
 from daskforest.core.sampling import Population, Sampler, Sampling
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
@@ -22,9 +29,9 @@ from daskforest.graph.workers import check_version
 
 RANK_CELLS = 1 << 16  # ranked in about the time that a task takes to schedule
 
-# A tree's work is counted in rows x features tried x depth. A task gets about 20 times the work
+# A tree's work is counted in rows x features tried x depth. A task gets about 50 times the work
 # that scheduling it costs.
-THREAD_TASK_WORK = 4_000_000
+THREAD_TASK_WORK = 12_000_000
 CLUSTER_TASK_WORK = 30_000_000
 
 
@@ -71,7 +78,9 @@ def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
         calls = [(block, *span) for span in spans for block in blocks]
         columns = tasks("take-columns", _take_columns, calls)
         groups = in_groups(columns, len(blocks))
-        ranked = task("join-ranks", _join, *tasks("rank", _rank_columns, groups))
+        pieces = tasks("rank", _rank_columns, groups)
+        packed, scales = (tasks("take-ranks", getitem, [(p, i) for p in pieces]) for i in (0, 1))
+        ranked = task("join-scales", join_scales, task("join-ranks", join_packed, *packed), *scales)
     return task("training-table", _pack, ranked, sampling, *labels)
 
 
@@ -93,10 +102,6 @@ def _rank_whole(*blocks: Rows) -> RankedTable:
 
 def _rank_columns(*pieces: np.ndarray) -> Any:
     return rank_columns(join_rows(*pieces))
-
-
-def _join(*pieces: Any) -> RankedTable:
-    return join_ranks(list(pieces))
 
 
 def _pack(ranked: RankedTable, sampling: Sampling, *labels: tuple) -> TrainingTable:

@@ -1,6 +1,7 @@
 """Instructions that Numba does not find by itself, in portable LLVM. Only the loops use them."""
 
 import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ def buffer(*shape: int, dtype: Any) -> np.ndarray:
     length = (shape[-1] + PADDING + 31) & -32 | 16  # 16 x odd, so lines do not share cache sets
     shape = *shape[:-1], length
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    octets = np.empty(size + 64, np.uint8)
+    # NumPy would ask for huge pages, and every line's unused end would fill most of one.
+    pages = mmap.mmap(-1, size + 64, access=mmap.ACCESS_COPY) if size >= 2**22 else None
+    octets = np.empty(size + 64, np.uint8) if pages is None else np.frombuffer(pages, np.uint8)
     start = -octets.ctypes.data % 64
     return octets[start : start + size].view(dtype).reshape(shape)
 

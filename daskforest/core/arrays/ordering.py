@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from daskforest.core.arrays.machine import LANES, PADDING, count_smaller
+from daskforest.core.arrays.machine import LANES, buffer, count_smaller
 from daskforest.core.arrays.moving import extent
 from daskforest.core.jit import compiled_as
 
@@ -23,7 +23,7 @@ def rank(keys: np.ndarray, n: int, base: int, out: np.ndarray) -> None:
 
 
 def sorting_space(n: int) -> np.ndarray:
-    return np.empty((4, max(n, 2**_DIGIT_BITS) + PADDING), U32)
+    return buffer(4, max(n, 2**_DIGIT_BITS), dtype=U32)
 
 
 def _sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.core.arrays.machine import buffer
 from daskforest.core.cart.buckets import make_cells
 from daskforest.core.cart.classes import make_classes
 from daskforest.core.cart.criteria import LOSSES
@@ -33,7 +34,8 @@ from daskforest.core.settings import TreeSettings
 def make_target(y: np.ndarray, settings: TreeSettings, n_rows: int) -> Any:
     """The targets, with working space for nodes of up to `n_rows`."""
     if settings.n_classes:
-        labels = np.ascontiguousarray(y.T + np.cumsum((0, *settings.n_classes[:-1]))[:, None], "u4")
+        labels = y.T.astype(np.uint32, order="C")
+        labels[1:] += np.cumsum(settings.n_classes[:-1], dtype=np.uint32)[:, None]
         loss = LOSSES[settings.criterion]
         return make_classes(loss, read_only(labels), sum(settings.n_classes), n_rows)
     values = read_only(np.ascontiguousarray(y.T, np.float64))
@@ -74,8 +76,8 @@ class Grower:
         )
         self._kernel: Any = None
         self._nodes = np.empty(2 * n_rows, NODE)
-        self._bags = np.empty((2, n_rows), np.uint32), np.empty((2, n_rows), np.int64)
-        self._lists = np.empty((2, n_rows + 1), np.int64)
+        self._bags = buffer(2, n_rows, dtype=np.uint32), buffer(2, n_rows, dtype=np.int64)
+        self._lists = buffer(2, n_rows, dtype=np.int64)
         self._make_room_for_values(2 * n_rows * y.shape[1] + self._width)
 
     def grow(
@@ -107,7 +109,7 @@ class Grower:
             self._make_room_for_values(4 * len(self._values))
 
     def _make_room_for_values(self, size: int) -> None:
-        self._columns, self._values = np.empty(size, np.uint32), np.empty(size)
+        self._columns, self._values = buffer(size, dtype=np.uint32), buffer(size, dtype=float)
 
 
 def _grow(

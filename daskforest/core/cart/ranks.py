@@ -1,6 +1,5 @@
 """Features as ranks. Trees compare integers, so scale, tiny gaps and infinities are all alike."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,12 +38,12 @@ class SparseRanks(NamedTuple):
 RankedTable = DenseRanks | SparseRanks
 
 
-class RankedColumns(NamedTuple):
-    """Some dense columns, to be joined with the rest."""
+class Scales(NamedTuple):
+    """What the ranks of some dense columns mean."""
 
-    packed: list[np.ndarray]  # rows x bytes, side by side
     features: np.ndarray
     values: np.ndarray
+    stride: int
 
 
 @step
@@ -67,53 +66,61 @@ def frozen(table: RankedTable) -> RankedTable:
 
 
 def rank_table(X: Any) -> RankedTable:
-    return join_ranks([rank_columns(X)]) if isinstance(X, np.ndarray) else _rank_sparse(X)
+    if not isinstance(X, np.ndarray):
+        return _rank_sparse(X)
+    packed, scales = rank_columns(X)
+    return join_scales(join_packed(packed), scales)
 
 
-def join_ranks(pieces: Sequence[RankedColumns]) -> DenseRanks:
-    parts = [part for piece in pieces for part in piece.packed]
+def join_packed(*pieces: list[np.ndarray]) -> np.ndarray:
+    """Ranks and scales are joined in turn, so that only one of them is held twice at a time."""
+    parts = [part for piece in pieces for part in piece]
     n_rows, stride = len(parts[0]), sum(part.shape[1] for part in parts)
     octets = np.zeros(n_rows * stride + 3, np.uint8)  # the last rank is read as four bytes
     np.concatenate(parts, axis=1, out=octets[:-3].reshape(n_rows, stride))
+    return octets
+
+
+def join_scales(octets: np.ndarray, *pieces: Scales) -> DenseRanks:
     features = np.empty(sum(len(piece.features) for piece in pieces), FEATURE)
-    first = offset = value_start = 0
+    first = stride = value_start = 0
     for piece in pieces:
         ours = features[first : first + len(piece.features)]
         ours[:] = piece.features
-        ours["offset"] += offset
+        ours["offset"] += stride
         ours["value_start"] += value_start
-        first, value_start = first + len(ours), value_start + len(piece.values)
-        offset += sum(part.shape[1] for part in piece.packed)
-    values = _by_precision(np.concatenate([piece.values for piece in pieces]))
-    return DenseRanks(octets, stride, features, *values, np.empty(0, np.uint32))
+        first, stride = first + len(ours), stride + piece.stride
+        value_start += len(piece.values)
+    values = np.concatenate([piece.values for piece in pieces]) if pieces[1:] else pieces[0].values
+    return DenseRanks(octets, stride, features, *_by_precision(values), np.empty(0, np.uint32))
 
 
-def rank_columns(X: np.ndarray) -> RankedColumns:
+def rank_columns(X: np.ndarray) -> tuple[list[np.ndarray], Scales]:
+    """Some columns' ranks, as matrices of bytes that stand side by side, and their meaning."""
     n_rows, n_columns = X.shape
-    features = np.zeros(n_columns, FEATURE)
-    features["level_start"] = -1
     small, lows, spans, small_keys = _small_integers(X)
     others = np.setdiff1d(np.arange(n_columns), small, assume_unique=True)
     width = max(1, (n_rows.bit_length() + 7) // 8)
-    packed = np.zeros((n_rows, width * len(others)), np.uint8)
+    packed = np.empty((n_rows, width * len(others)), np.uint8)
+    counts, filled = [spans + 1], int(spans.sum()) + len(spans)
     dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
-    values = [(lows[:, None] + np.arange(256))[np.arange(256) <= spans[:, None]].astype(dtype)]
-    counts = [spans + 1]
+    values = np.empty(filled + n_rows * len(others), dtype)
+    values[:filled] = (lows[:, None] + np.arange(256))[np.arange(256) <= spans[:, None]]
     batch = max(1, _BATCH_VALUES // n_rows)
     for first in range(0, len(others), batch):
-        columns = np.ascontiguousarray(X.T[others[first : first + batch]], np.float64)
-        distinct, count = _rank_by_sorting(
-            columns, packed.view(f"V{width}")[:, first : first + batch]
-        )
-        values.append(distinct.astype(dtype))
+        columns = np.ascontiguousarray(X.T[others[first : first + batch]], dtype)
+        ranks = packed.view(f"V{width}")[:, first : first + batch]
+        distinct, count = _rank_by_sorting(columns, ranks)
+        values[filled : filled + len(distinct)], filled = distinct, filled + len(distinct)
         counts.append(count)
 
+    features = np.zeros(n_columns, FEATURE)
     order, n_distinct = np.r_[small, others], np.concatenate(counts)
     features["offset"][order] = np.r_[: len(small), len(small) + width * np.arange(len(others))]
     features["mask"][small], features["mask"][others] = 255, 256**width - 1
-    features["missing_key"][order] = n_distinct
+    features["missing_key"][order], features["level_start"] = n_distinct, -1
     features["value_start"][order] = np.cumsum(n_distinct) - n_distinct
-    return RankedColumns([small_keys, packed], features, np.concatenate(values))
+    return [small_keys, packed], Scales(features, values[:filled], len(small) + packed.shape[1])
 
 
 def _small_integers(X: np.ndarray) -> tuple[np.ndarray, ...]:
