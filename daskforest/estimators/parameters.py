@@ -18,6 +18,7 @@ from daskforest.tables.targets import Target
 CLASSIFIER_CRITERIA = ("gini", "entropy", "log_loss")
 REGRESSOR_CRITERIA = ("squared_error", "absolute_error", "poisson", "friedman_mse")
 _SYNONYMS = {"log_loss": "entropy", "friedman_mse": "squared_error"}
+MAX_CLASSES = 50_000  # a thread's working space takes about 25 kB for each
 _LARGEST_COUNT = 2**31 - 1  # a larger limit on depth or size is no limit at all
 
 Option = tuple[str, Callable[[Any], bool]]  # an allowed form of a parameter, and its test
@@ -124,6 +125,11 @@ def tree_settings(model: Any, schema: Schema, target: Target, n_rows: int) -> Tr
         whole = int(size) if isinstance(size, Integral) else math.ceil(size * n_rows)
         return min(whole, _LARGEST_COUNT)
 
+    if sum(target.n_classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {sum(target.n_classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "If y is a quantity, use a regressor."
+        )
     subsample = getattr(model, "class_weight", None) == "balanced_subsample"
     return TreeSettings(
         criterion=_SYNONYMS.get(model.criterion, model.criterion),

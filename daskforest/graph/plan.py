@@ -8,6 +8,7 @@ from dask.utils import format_bytes, parse_bytes
 from daskforest.graph.workers import Capacity, local_memory
 
 TASK_MEMORY_KEY = "daskforest.task-memory"
+MOST_REPLICATED_ROWS = 1 << 30  # the grower numbers its nodes in 31 bits
 SURELY_FITS = 1 << 28  # below this, asking the system about memory costs more than it is worth
 
 # Dask starts to spill at 0.6 of a worker's memory limit, and pauses the worker at 0.8.
@@ -45,14 +46,20 @@ def configured_task_memory() -> int | None:
 def task_rows(capacity: Capacity, row_bytes: float) -> int:
     """The most rows that one task of the sharded plan may gather."""
     if configured := configured_task_memory():
-        return max(int(configured / row_bytes), 1)
-    assert capacity.worker_memory is not None
-    room = TASK_SHARE * USABLE_SHARE * capacity.worker_memory / capacity.worker_threads
+        return min(max(int(configured / row_bytes), 1), MOST_REPLICATED_ROWS)
+    room = (
+        TASK_SHARE
+        * USABLE_SHARE
+        * (capacity.worker_memory or local_memory())
+        / capacity.worker_threads
+    )
     return max(int(min(room, MOST_TASK_BYTES) / _working_bytes(1, row_bytes, 1)), 1)
 
 
 def choose_plan(n_rows: int, table_bytes: int, capacity: Capacity, on_cluster: bool) -> Plan:
     table = f"the encoded table is {format_bytes(table_bytes)}"
+    if n_rows > MOST_REPLICATED_ROWS:
+        return Plan("sharded", f"{table}, and one task takes at most {MOST_REPLICATED_ROWS:,} rows")
     if limit := configured_task_memory():
         needed: float = table_bytes
         need, room = table, f"{TASK_MEMORY_KEY} allows a task"

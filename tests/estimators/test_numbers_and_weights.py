@@ -143,3 +143,8 @@ def test_size_does_not_grow_as_nodes_times_classes(rng):
     model = classifier(1).fit(rng.random((20_000, 2)), rng.integers(0, 1000, 20_000))
     n_nodes = model.forest_.trees[0].n_nodes
     assert max(len(pickle.dumps(model)), sys.getsizeof(model.forest_)) < 100 * n_nodes
+
+
+def test_an_identifier_taken_for_labels_is_refused():
+    with pytest.raises(ValueError, match="60,000 classes"):
+        RandomForestClassifier().fit(np.zeros((60_000, 1)), np.arange(60_000))

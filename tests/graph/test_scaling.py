@@ -12,7 +12,7 @@ from dask.utils import key_split
 from distributed import Scheduler, get_task_stream
 
 from daskforest import RandomForestClassifier
-from daskforest.graph import training
+from daskforest.graph import plan, training, workers
 from tests.graph.test_clusters import chunked, classifier, eventually
 
 
@@ -118,3 +118,9 @@ def test_progress_shows_only_when_asked_or_watched(table, capsys, monkeypatch):
     monkeypatch.setattr("daskforest.graph.progress.QUIET_SECONDS", 3600)
     classifier().fit(*table)
     assert capsys.readouterr().err == ""
+
+
+def test_more_rows_than_one_task_can_number_are_sharded():
+    unlimited = workers.Capacity(2)
+    assert plan.choose_plan(2**31, 2**33, unlimited, on_cluster=True).kind == "sharded"
+    assert plan.task_rows(unlimited, row_bytes=4) <= plan.MOST_REPLICATED_ROWS

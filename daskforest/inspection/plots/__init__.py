@@ -3,7 +3,7 @@
 try:
     import matplotlib  # noqa: F401
 except ModuleNotFoundError as error:
-    error.add_note('Pictures need matplotlib: pip install "daskforest[plot]"')
+    error.add_note("Pictures need matplotlib: pip install matplotlib")
     raise
 
 from daskforest.inspection.plots.animations import animate_boundary, animate_fit
