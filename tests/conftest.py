@@ -11,6 +11,14 @@ def start_cluster(**options):
     return LocalCluster(dashboard_address="127.0.0.1:0", **defaults | options)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def patient_clusters():
+    """A while after losing a worker, a cluster closes its place if that is empty just then, as it
+    is during a later test's restart."""
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}):
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_cluster():
     with start_cluster() as cluster:
