@@ -68,7 +68,10 @@ def fit_ydf(table, X, y):
     ).train({"x": X, "y": y}, verbose=0)
 
     def predict(X):
-        values = model.predict({"x": X}, num_threads=CORES)
+        try:
+            values = model.predict({"x": X}, num_threads=CORES)
+        except ValueError as error:  # its fast engine cannot hold large trees
+            raise NotOffered from error
         if table.is_regression:
             return values
         classes = np.array(model.label_classes(), int)
