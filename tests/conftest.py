@@ -35,7 +35,8 @@ def client(shared_cluster):
 @pytest.fixture
 def make_client():
     """Starts a cluster of the test's own, from LocalCluster's options."""
-    with ExitStack() as stack:
+    # A client that is shut down inside its `with` block stays Dask's configured scheduler.
+    with dask.config.set(scheduler=None), ExitStack() as stack:
 
         def make(**options):
             cluster = stack.enter_context(start_cluster(**options))
