@@ -11,13 +11,8 @@ from dask.delayed import Delayed
 
 from daskforest import __version__
 from daskforest.core.cart.bagging import TrainingTable
-from daskforest.core.cart.ranks import (
-    RankedTable,
-    join_packed,
-    join_scales,
-    rank_columns,
-    rank_table,
-)
+from daskforest.core.cart.ranking import join_packed, join_scales, rank_columns, rank_table
+from daskforest.core.cart.ranks import RankedTable
 from daskforest.core.sampling import Population, Sampler, Sampling
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
@@ -80,7 +75,8 @@ def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
         groups = in_groups(columns, len(blocks))
         pieces = tasks("rank", _rank_columns, groups)
         packed, scales = (tasks("take-ranks", getitem, [(p, i) for p in pieces]) for i in (0, 1))
-        ranked = task("join-scales", join_scales, task("join-ranks", join_packed, *packed), *scales)
+        octets = task("join-ranks", join_packed, data.n_rows, *packed)
+        ranked = task("join-scales", join_scales, octets, *scales)
     return task("training-table", _pack, ranked, sampling, *labels)
 
 

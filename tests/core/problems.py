@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from daskforest.core.cart.bagging import TrainingTable
-from daskforest.core.cart.ranks import rank_table
+from daskforest.core.cart.ranking import rank_table
 from daskforest.core.sampling import Population, Sampler, Sampling, count_tickets, weight_unit
 from daskforest.core.settings import TreeSettings
 

@@ -3,7 +3,8 @@ import pytest
 
 from daskforest.core.arrays.elementwise import log
 from daskforest.core.arrays.moving import read_fields
-from daskforest.core.cart.ranks import join_packed, join_scales, rank_columns, values_by_rank
+from daskforest.core.cart.ranking import join_packed, join_scales, rank_columns
+from daskforest.core.cart.ranks import values_by_rank
 from tests.core.problems import awkward_features
 
 
@@ -19,7 +20,7 @@ def test_ranks_lead_back_to_ascending_values(n, dtype):
     with np.errstate(invalid="ignore"):
         X = (X if np.dtype(dtype).kind == "f" else np.nan_to_num(X).clip(-1e15, 1e15)).astype(dtype)
     packed, scales = zip(rank_columns(X[:, :4]), rank_columns(X[:, 4:]), strict=True)
-    table, p = join_scales(join_packed(*packed), *scales), X.shape[1]
+    table, p = join_scales(join_packed(n, *packed), *scales), X.shape[1]
     keys = np.empty((p, n), int)
     read_fields(table.octets, table.stride, table.features, range(p), np.arange(n), keys)
     for j in range(p):

@@ -16,7 +16,7 @@ import numpy as np
 from daskforest.core.cart.drafts import Draft, finish, graft, keep_best_first, root_node
 from daskforest.core.cart.growing import Grower, make_target
 from daskforest.core.cart.levels import LevelSums, order_levels, orderable_features
-from daskforest.core.cart.ranks import rank_table
+from daskforest.core.cart.ranking import rank_table
 from daskforest.core.cart.records import NODE
 from daskforest.core.cart.rules import make_rules, may_split, start_children
 from daskforest.core.cart.targets import frame_node, record_value
