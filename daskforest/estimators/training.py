@@ -177,7 +177,7 @@ class Training:
 
     def _too_fine(self, trees: list[Tree]) -> tuple[int, ...]:
         found = set(self._earlier.too_fine if self._earlier else ())
-        if crowded := inspect_rows(self.data, precision.crowded_features)[0]:
+        if crowded := self.data.on_first_rows(precision.crowded_features):
             thresholds = precision.thresholds_on(crowded, trees)
             found.update(*inspect_rows(self.data, precision.split_too_finely, thresholds))
         return tuple(sorted(found))

@@ -16,9 +16,9 @@ from daskforest.graph.blocks import Blocks, join_rows, summarise
 from daskforest.graph.mapping import share_in_batches
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
-from daskforest.graph.rows import Rows, Survey, assemble_rows
+from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys
 from daskforest.graph.runner import Runner
-from daskforest.graph.tasks import share, tasks
+from daskforest.graph.tasks import share, task, tasks
 
 NAMES = ("X", "y", "sample_weight", "groups")
 BLOCK_BYTES = 1 << 25
@@ -62,35 +62,22 @@ class Dataset:
         blocks = [share(rows, "rows") for rows in self.whole.cut(self.bounds)]
         return blocks if self.runner.client is None else self.runner.persist(blocks)
 
-    @property
-    def kept_blocks(self) -> list[Delayed]:
-        """`blocks`, for tasks that read only X and y."""
-        return self.blocks if self._amends is None else self._amends[0].kept_blocks
-
     @cached_property
     def survey(self) -> Survey:
-        surveys = self._inspect("survey", Rows.survey)
-        return Survey(
-            sum(survey.table_bytes for survey in surveys),
-            surveys[0].n_outputs,
-            any(survey.sparse for survey in surveys),
-            any(survey.weighted for survey in surveys),
-            max(survey.max_weight for survey in surveys),
-            max(survey.n_groups for survey in surveys),
-        )
+        if self.whole is not None:
+            return self.whole.survey()
+        surveys = self.runner.compute(tasks("survey", Rows.survey, zip(self.blocks)), "Encoding")
+        return join_surveys(surveys)
 
-    @cached_property
+    @property
     def fingerprint(self) -> dict[str, str | None]:
-        by_table = zip(*self._inspect("fingerprint", Rows.hashes), strict=True)
-        return {
-            name: None if hashes[0] is None else f"{sum(hashes) % 2**64:016x}"
-            for name, hashes in zip(NAMES, by_table, strict=True)
-        }
+        hashes = zip(NAMES, self.survey.hashes, strict=True)
+        return {name: None if value is None else f"{value:016x}" for name, value in hashes}
 
     def amend(self, function: Callable, *arguments: Any) -> "Dataset":
         """The same X and y, with the weights and groups that `function(rows, *arguments)` gives."""
         amended, call = copy(self), [function, *arguments]
-        for cached in ("blocks", "survey", "fingerprint"):
+        for cached in ("blocks", "survey"):
             vars(amended).pop(cached, None)
         amended._amends, amended._first_tickets = (self, call), {}
         if self.whole is not None:
@@ -126,6 +113,12 @@ class Dataset:
             for block, ticket in zip(self.blocks, self.first_tickets(sampling), strict=True)
         ]
         return self.runner.compute(tasks("map-rows", _with_sampler, calls), label)
+
+    def on_first_rows(self, function: Callable) -> Any:
+        """`function(rows)` for the first block, or for a whole local table."""
+        if self.whole is not None:
+            return function(self.whole)
+        return self.runner.compute([task("survey", function, self.blocks[0])])[0]
 
     def map_out_of_bag(
         self, function: Callable, forest: Forest, sampling: Sampling, *arguments: Any
@@ -195,11 +188,6 @@ class Dataset:
             for start, *tables in zip(self.bounds, *cuts, strict=False)
         ]
         return tasks("rows", assemble_rows, calls)
-
-    def _inspect(self, name: str, function: Callable) -> list:
-        if self.whole is not None:
-            return [function(self.whole)]
-        return self.runner.compute(tasks(name, function, zip(self.blocks)), "Encoding")
 
     def _ticket_bounds(self, replace: bool, unit: float) -> list[int]:
         if not self.survey.weighted:

@@ -1,38 +1,34 @@
-"""Bringing each small node's rows from all blocks to the one task that grows it."""
+"""Bringing each small node's rows from all shards to the one task that grows it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 from math import ceil
+from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 
-from daskforest.core.sharded.shards import Answer, NodeId, Shares
-from daskforest.core.sharded.trunk import Bud
-from daskforest.graph.rows import Rows
+from daskforest.core.sharded.branches import Bud
+from daskforest.core.sharded.reading import take_columns
+from daskforest.core.sharded.shares import NodeId, Shares
+from daskforest.graph.shards import rows_of
 from daskforest.graph.tasks import in_groups, tasks
 
 Load = list[Bud]  # what one task grows
-
-
-@dataclass(frozen=True)
-class Visit:
-    """What a pass makes of a block. It is one task's result, so a spilled block is read once."""
-
-    shares: Shares
-    answers: dict[NodeId, Answer]
-
-    def __sizeof__(self) -> int:
-        parts = (part for answer in self.answers.values() for _, part in answer)
-        return self.shares.__sizeof__() + sum(np.asarray(part).nbytes for part in parts)
+MOST_PIECES = 64  # for one load
+_NO_ROWS = np.empty(0, np.uint32)
 
 
 @dataclass(frozen=True)
 class Gathered:
-    by_node: dict[NodeId, tuple[np.ndarray, ...]]  # X, y and weights
+    """Some nodes' rows, in a few large arrays: many small ones would be slow to make and send."""
+
+    spans: dict[NodeId, slice]
+    arrays: tuple[np.ndarray, ...]  # X, y and the weights, with rows along the last axis
 
     def __sizeof__(self) -> int:
-        return sum(array.nbytes for arrays in self.by_node.values() for array in arrays)
+        return sum(array.nbytes for array in self.arrays)
 
 
 def pack_loads(buds: Sequence[Bud], task_rows: int) -> list[Load]:
@@ -48,41 +44,51 @@ def pack_loads(buds: Sequence[Bud], task_rows: int) -> list[Load]:
 
 
 def gather(
-    blocks: Sequence[Delayed], visits: Sequence[Delayed], loads: Sequence[Load]
-) -> list[list[Delayed]]:
-    """For each load, the pieces that hold its rows.
+    shards: Sequence[Delayed], shares: Sequence[Delayed], loads: Sequence[Load]
+) -> list[Delayed]:
+    """For each load in turn, equally many pieces that hold its rows.
 
-    A piece from every block for every load would take tasks by the million on a large table. So
-    the rows for all the loads are first joined into as many bundles as there are loads, which
-    makes a bundle about as large as a load.
+    A piece from every shard for every load would take tasks by the million on a large table, so
+    many shards' rows are first joined into bundles.
     """
     places = [[bud.place for bud in load] for load in loads]
-    wanted = [place for load in places for place in load]
-    calls = [(*pair, wanted) for pair in zip(blocks, visits, strict=True)]
+    calls = [(*pair, places) for pair in zip(shards, shares, strict=True)]
     bundles = tasks("gather-rows", _take_rows, calls)
-    if (size := ceil(len(bundles) / len(loads))) > 1:
-        bundles = tasks("bundle-rows", join_gathered, in_groups(bundles, size))
-    pieces = tasks("deal-rows", _select, [(bundle, load) for load in places for bundle in bundles])
-    return in_groups(pieces, len(bundles))
+    if (size := ceil(len(bundles) / max(MOST_PIECES, len(loads)))) > 1:
+        bundles = tasks("bundle-rows", _join, [(places, *b) for b in in_groups(bundles, size)])
+    return tasks("deal-rows", _deal, [(b, i) for i in range(len(loads)) for b in bundles])
 
 
-def join_gathered(*pieces: Gathered) -> Gathered:
-    joined = {}
-    for node in set().union(*(piece.by_node for piece in pieces)):
-        parts = zip(*(p.by_node[node] for p in pieces if node in p.by_node), strict=True)
-        joined[node] = tuple(map(np.concatenate, parts))
-    return Gathered(joined)
+def select(nodes: Sequence[NodeId], *pieces: Gathered) -> Gathered:
+    """These nodes' rows from all the pieces."""
+    found = {node: [(p, p.spans[node]) for p in pieces if node in p.spans] for node in nodes}
+    parts = [(pieces[0], slice(0)), *(part for parts in found.values() for part in parts)]
+    arrays = [np.concatenate([p.arrays[i][..., span] for p, span in parts], -1) for i in range(3)]
+    sizes = [sum(span.stop - span.start for _, span in parts) for parts in found.values()]
+    return Gathered(_spans(nodes, sizes), tuple(arrays))
 
 
-def _take_rows(block: Rows, visit: Visit, nodes: list[NodeId]) -> Gathered:
-    X, shares = np.ascontiguousarray(block.X), visit.shares
-    held = {node: shares.by_node[node] for node in nodes if node in shares.by_node}
-    return Gathered(
-        {node: (X.take(s.rows, 0), block.y.take(s.rows, 0), s.weights) for node, s in held.items()}
-    )
+def _take_rows(shard: Any, shares: Shares, loads: list[list[NodeId]]) -> list[Gathered]:
+    block = rows_of(shard)
+    held = [{n: shares.by_node[n] for n in load if n in shares.by_node} for load in loads]
+    rows = [np.concatenate([_NO_ROWS, *(s.rows for s in load.values())]) for load in held]
+    pieces = []
+    for load, ours, columns in zip(held, rows, take_columns(block.X, rows), strict=True):
+        weights = np.concatenate([_NO_ROWS, *(s.weights for s in load.values())], dtype=np.int64)
+        spans = _spans(list(load), [len(share.rows) for share in load.values()])
+        pieces.append(Gathered(spans, (columns, block.y[ours].T.copy(), weights)))
+    return pieces
 
 
-def _select(bundle: Gathered, nodes: list[NodeId]) -> Gathered:
-    # Copies, since arrays read back from disk share one buffer and would keep all of it alive.
-    held = bundle.by_node
-    return Gathered({node: tuple(map(np.copy, held[node])) for node in nodes if node in held})
+def _join(loads: list[list[NodeId]], *bundles: list[Gathered]) -> list[Gathered]:
+    return [select(load, *pieces) for load, *pieces in zip(loads, *bundles, strict=True)]
+
+
+def _deal(bundle: list[Gathered], load: int) -> Gathered:
+    # Arrays read back from disk share one buffer, and would keep all of it alive.
+    spans, arrays = bundle[load].spans, bundle[load].arrays
+    return Gathered(spans, tuple(np.require(array, requirements="O") for array in arrays))
+
+
+def _spans(nodes: Sequence[NodeId], sizes: list[int]) -> dict[NodeId, slice]:
+    return dict(zip(nodes, starmap(slice, pairwise(accumulate(sizes, initial=0))), strict=True))

@@ -15,7 +15,7 @@ SURELY_FITS = 1 << 28  # below this, asking the system about memory costs more t
 USABLE_SHARE = 0.6
 TABLE_COPIES = 4  # encoding holds the rows, their ranks in pieces and the joined ranks at once
 GROWER_ROW_BYTES = 200  # a thread's working space
-TASK_SHARE = 0.25  # of the usable memory, for gathered nodes; the rest is full of blocks
+TASK_SHARE = 1 / 3  # of the usable memory; the rest holds shards, or rows that wait their turn
 MOST_TASK_BYTES = 1 << 29  # larger nodes are ranked no faster, and leave threads idle
 
 
@@ -45,15 +45,19 @@ def configured_task_memory() -> int | None:
 
 def task_rows(capacity: Capacity, row_bytes: float) -> int:
     """The most rows that one task of the sharded plan may gather."""
+    return _rows_in_a_task(capacity, row_bytes, _working_bytes(1, row_bytes, 1))
+
+
+def shard_rows(capacity: Capacity, row_bytes: float) -> int:
+    """The most rows to keep as one shard, which is joined from as many again in blocks."""
+    return _rows_in_a_task(capacity, row_bytes, 2 * row_bytes)
+
+
+def _rows_in_a_task(capacity: Capacity, row_bytes: float, working_row_bytes: float) -> int:
     if configured := configured_task_memory():
         return min(max(int(configured / row_bytes), 1), MOST_REPLICATED_ROWS)
-    room = (
-        TASK_SHARE
-        * USABLE_SHARE
-        * (capacity.worker_memory or local_memory())
-        / capacity.worker_threads
-    )
-    return max(int(min(room, MOST_TASK_BYTES) / _working_bytes(1, row_bytes, 1)), 1)
+    usable = USABLE_SHARE * (capacity.worker_memory or local_memory()) / capacity.worker_threads
+    return max(int(min(TASK_SHARE * usable, MOST_TASK_BYTES) / working_row_bytes), 1)
 
 
 def choose_plan(n_rows: int, table_bytes: int, capacity: Capacity, on_cluster: bool) -> Plan:

@@ -22,6 +22,20 @@ class Survey:
     weighted: bool
     max_weight: float
     n_groups: int
+    hashes: tuple[int | None, ...]  # of X, y, the weights and the groups
+
+
+def join_surveys(surveys: list[Survey]) -> Survey:
+    by_table = zip(*(survey.hashes for survey in surveys), strict=True)
+    return Survey(
+        sum(survey.table_bytes for survey in surveys),
+        surveys[0].n_outputs,
+        any(survey.sparse for survey in surveys),
+        any(survey.weighted for survey in surveys),
+        max(survey.max_weight for survey in surveys),
+        max(survey.n_groups for survey in surveys),
+        tuple(None if hashes[0] is None else sum(hashes) % 2**64 for hashes in by_table),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +75,8 @@ class Rows:
             self.weights is not None,
             1.0 if self.weights is None else float(self.weights.max()),
             0 if self.groups is None else int(self.groups.max()) + 1,
+            tuple(None if t is None else hash_rows(t, self.first_row) for t in self.tables()),
         )
-
-    def hashes(self) -> list[int | None]:
-        return [None if t is None else hash_rows(t, self.first_row) for t in self.tables()]
 
 
 def assemble_rows(first_row: int, piece_counts: list[int], *pieces: Any) -> Rows:

@@ -11,11 +11,10 @@ import dask
 import dask.threaded
 from dask.base import get_scheduler
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 
 from daskforest.graph import workers
 from daskforest.graph.progress import Progress
-from daskforest.graph.tasks import share
+from daskforest.graph.tasks import as_delayed, graph_of, share
 
 # A local table is sent inside the graph on purpose, and once: see `share`.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
@@ -32,7 +31,7 @@ class Runner:
         self.verbose = verbose
         self.client: Any = None
         self._n_jobs, self._lazy = n_jobs, lazy
-        self._kept: dict[Any, Delayed] = {}
+        self._kept: dict[Any, Any] = {}  # futures, by key
         self._exit_stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -46,7 +45,8 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         with self._exit_stack:
-            self.release(list(self._kept.values()))
+            while self._kept:
+                self._kept.popitem()[1].release()
 
     @cached_property
     def capacity(self) -> workers.Capacity:
@@ -73,27 +73,32 @@ class Runner:
         """Compute once and keep the results where they are made, until released."""
         if self.client is None:
             return [share(result, "kept") for result in self.compute(tasks)]
-        kept = self._submit(self.client.persist, tasks)
-        self._kept.update((one.key, one) for one in kept)
-        return kept
+        futures = self._submit(tasks)
+        self._kept.update((future.key, future) for future in futures)
+        return as_delayed({future.key: future for future in futures})
 
     def release(self, kept: Sequence[Delayed]) -> None:
         """Free results of `persist`. Tasks that still need them keep them until they have run."""
         if self.client is not None:
-            from distributed import futures_of
+            for one in kept:
+                self._kept.pop(one.key).release()
 
-            for future in futures_of([self._kept.pop(one.key) for one in kept]):
-                future.release()
+    def install(self, plugin: Any) -> str:
+        """Run a plugin on every worker, also on those that join later. Returns its name."""
+        self.client.register_plugin(plugin)
+        self._exit_stack.callback(self.client.unregister_worker_plugin, plugin.name)
+        return plugin.name
 
-    def _submit(self, method: Callable, tasks: Sequence[Delayed]) -> list:
+    def _submit(self, tasks: Sequence[Delayed]) -> list:
         self.capacity  # noqa: B018 - a worker that lacks the package is named before it is used
-        with dask.config.set(_NO_SIZE_WARNING):
-            return method(list(tasks))
+        keys = [one.key for one in tasks]
+        with dask.config.set(_NO_SIZE_WARNING):  # `client.compute` would add a task to each
+            return self.client.get(graph_of(tasks).cull(keys), keys, sync=False, fifo_timeout=0)
 
     def _watch_cluster(self, tasks: Sequence[Delayed], on_result: Callable[[Any], None]) -> list:
         from distributed import as_completed
 
-        futures = self._submit(self.client.compute, tasks)
+        futures = self._submit(tasks)
         results = {}
         try:
             for batch in as_completed(futures, loop=self.client.loop).batches():
@@ -129,5 +134,5 @@ def _run_locally(
         if key in wanted:
             on_result(result)
 
-    graph = HighLevelGraph.merge(*(one.dask for one in tasks)).to_dict()
+    graph = graph_of(tasks).to_dict()
     return list(get(graph, keys, callbacks=[(None, None, None, after_task, None)], **options))

@@ -5,6 +5,8 @@ from typing import Any
 from uuid import uuid4
 
 from dask.delayed import Delayed, delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 MERGE_WIDTH = 8
 
@@ -18,17 +20,27 @@ def share(value: Any, name: str) -> Delayed:
 
 
 def tasks(name: str, function: Callable, calls: Iterable[Sequence]) -> list[Delayed]:
-    """A task for each list of arguments; the scheduler and its dashboard see them as one group."""
-    group = f"{name}-{uuid4().hex}"
-    call = delayed(_call, name="call", traverse=False)
-    return [
-        call(
-            function,
-            *(value if isinstance(value, Delayed) else _Opaque(value) for value in arguments),
-            dask_key_name=(group, number),
-        )
-        for number, arguments in enumerate(calls)
-    ]
+    """A task for each list of arguments; the scheduler and its dashboard see them as one group.
+
+    They share one graph, since `delayed` would build and merge a graph for each.
+    """
+    group, layer, inputs = f"{name}-{uuid4().hex}", {}, {}
+    for number, arguments in enumerate(calls):
+        inputs.update((id(a.dask), a) for a in arguments if isinstance(a, Delayed))
+        nodes = (TaskRef(a.key) if isinstance(a, Delayed) else _Opaque(a) for a in arguments)
+        layer[group, number] = Task((group, number), _call, function, *nodes)
+    return as_delayed(layer, list(inputs.values()))
+
+
+def as_delayed(layer: dict, inputs: Sequence[Delayed] = ()) -> list[Delayed]:
+    """A delayed value for each of a layer's keys."""
+    name = uuid4().hex
+    graph = HighLevelGraph.from_collections(name, layer, inputs)
+    return [Delayed(key, graph, layer=name) for key in layer]
+
+
+def graph_of(values: Sequence[Delayed]) -> HighLevelGraph:
+    return HighLevelGraph.merge(*{id(one.dask): one.dask for one in values}.values())
 
 
 def task(name: str, function: Callable, *arguments: Any) -> Delayed:
@@ -47,7 +59,7 @@ def in_groups(items: list, size: int) -> list[list]:
 
 
 class _Opaque:
-    """Keeps `delayed` from walking through a list or dataclass in search of other tasks."""
+    """Keeps Dask from walking through a list or dataclass in search of other tasks."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

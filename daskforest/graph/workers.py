@@ -25,6 +25,10 @@ class Capacity:
     worker_memory: int | None = None  # None if unlimited
     worker_threads: int = 1
 
+    @property
+    def total_memory(self) -> int | None:
+        return self.worker_memory and self.worker_memory * self.n_threads // self.worker_threads
+
 
 def inside_worker() -> bool:
     # No cluster can exist until `distributed` is imported, and that import is slow.

@@ -17,8 +17,8 @@ NARROW_GAP, NARROW_SHARE = 2.0**-18, 0.02
 TINY_GAP = 2.0**-34  # chance does not bring two of the probe's values this close
 
 
-def crowded_features(rows: Rows, _sampler: None) -> list[int]:
-    if rows.first_row or rows.X.dtype == np.float32:
+def crowded_features(rows: Rows) -> list[int]:
+    if rows.X.dtype == np.float32:
         return []
     features = np.arange(rows.X.shape[1])
     probe = rows.X[: WIDE_PROBE_ROWS if len(features) > WIDE else PROBE_ROWS]

@@ -6,9 +6,9 @@ import numpy as np
 
 from daskforest.core.cart.drafts import finish, root_node
 from daskforest.core.cart.growing import Grower
-from daskforest.core.cart.levels import LevelCodes
+from daskforest.core.cart.levels import LevelCodes, with_level_orders
 from daskforest.core.cart.medians import MEDIAN_WEIGHT_BITS
-from daskforest.core.cart.ranks import RankedTable
+from daskforest.core.cart.ranks import RankedTable, frozen
 from daskforest.core.cart.weighting import balance, class_weights, coarsen
 from daskforest.core.sampling import Sampler
 from daskforest.core.settings import TreeSettings
@@ -19,7 +19,7 @@ class TrainingTable:
     """All that a tree needs. y is rows x outputs: class codes or numbers. Threads may share it."""
 
     def __init__(self, ranked: RankedTable, y: np.ndarray, sampler: Sampler) -> None:
-        self.ranked, self.y, self.sampler = ranked, y, sampler
+        self.ranked, self.y, self.sampler = frozen(ranked), y, sampler
         # Fresh working space costs a page fault for every page, so tasks hand theirs on.
         self._idle: list[tuple[TreeSettings, Grower, LevelCodes]] = []
 
@@ -40,7 +40,8 @@ class TrainingTable:
             if settings.criterion == "absolute_error":
                 bag = coarsen(bag, MEDIAN_WEIGHT_BITS)
             orders = levels.orders(bag, key)
-            draft = grower.grow(bag, root_node(key), float(bag.weights.sum()), orders)
+            table = with_level_orders(self.ranked, orders)
+            draft = grower.grow(table, bag, root_node(key), float(bag.weights.sum()))
             trees.append(finish(draft, settings, key, bag.unit, orders))
         self._idle.append(tools)
         return trees
@@ -53,4 +54,4 @@ class TrainingTable:
         except IndexError:
             pass
         parts = self.ranked, self.y, settings
-        return settings, Grower(*parts), LevelCodes(*parts)
+        return settings, Grower(*parts, len(self.y)), LevelCodes(*parts)

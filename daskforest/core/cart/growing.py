@@ -11,11 +11,10 @@ from daskforest.core.cart.criteria import LOSSES
 from daskforest.core.cart.cuts import EveryCut, Free, Monotonic, RandomCut
 from daskforest.core.cart.drafts import Draft
 from daskforest.core.cart.frontier import NONE, DepthFirst, best_first, next_parent
-from daskforest.core.cart.levels import with_level_orders
 from daskforest.core.cart.lines import make_lines
 from daskforest.core.cart.medians import Medians, make_deviations, make_medians
 from daskforest.core.cart.numbers import make_numbers
-from daskforest.core.cart.ranks import RankedTable, frozen
+from daskforest.core.cart.ranks import RankedTable
 from daskforest.core.cart.records import CUT, NODE
 from daskforest.core.cart.rules import Rules, make_rules, may_split, start_children
 from daskforest.core.cart.splitting import Splitter, settle_threshold, split_node
@@ -34,21 +33,28 @@ from daskforest.core.settings import TreeSettings
 def make_target(y: np.ndarray, settings: TreeSettings, n_rows: int) -> Any:
     """The targets, with working space for nodes of up to `n_rows`."""
     if settings.n_classes:
-        labels = y.T.astype(np.uint32, order="C")
-        labels[1:] += np.cumsum(settings.n_classes[:-1], dtype=np.uint32)[:, None]
         loss = LOSSES[settings.criterion]
-        return make_classes(loss, read_only(labels), sum(settings.n_classes), n_rows)
-    values = read_only(np.ascontiguousarray(y.T, np.float64))
+        return make_classes(loss, _by_output(y, settings), sum(settings.n_classes), n_rows)
     if settings.criterion == "absolute_error":
-        return make_medians(values, n_rows)
-    return make_numbers(LOSSES[settings.criterion], values, n_rows)
+        return make_medians(_by_output(y, settings), n_rows)
+    return make_numbers(LOSSES[settings.criterion], _by_output(y, settings), n_rows)
+
+
+def _by_output(y: np.ndarray, settings: TreeSettings) -> np.ndarray:
+    if not settings.n_classes:
+        return read_only(np.ascontiguousarray(y.T, np.float64))
+    labels = y.T.astype(np.uint32, order="C")
+    labels[1:] += np.cumsum(settings.n_classes[:-1], dtype=np.uint32)[:, None]
+    return read_only(labels)
 
 
 class Grower:
-    """Holds one thread's working space, for any number of trees on one table."""
+    """Holds one thread's working space, for any number of trees of up to `n_rows` rows."""
 
-    def __init__(self, table: RankedTable, y: np.ndarray, settings: TreeSettings) -> None:
-        self._table, self._settings, n_rows = frozen(table), settings, len(y)
+    def __init__(
+        self, table: RankedTable, y: np.ndarray, settings: TreeSettings, n_rows: int
+    ) -> None:
+        self._settings = settings
         target = make_target(y, settings, n_rows)
         if (
             len(settings.n_classes) == 1
@@ -80,14 +86,17 @@ class Grower:
         self._lists = buffer(2, n_rows, dtype=np.int64)
         self._make_room_for_values(2 * n_rows * y.shape[1] + self._width)
 
-    def grow(
-        self, bag: Bag, root: np.ndarray, tree_weight: float, level_orders: dict[int, np.ndarray]
-    ) -> Draft:
+    def change_targets(self, y: np.ndarray) -> None:
+        """To go on with other rows of the same columns."""
+        field = "labels" if self._settings.n_classes else "values"
+        self._target = self._target._replace(**{field: _by_output(y, self._settings)})
+
+    def grow(self, table: RankedTable, bag: Bag, root: np.ndarray, tree_weight: float) -> Draft:
         """Grow from `root` (one NODE: its key, depth and bounds count), whose rows are `bag`.
 
-        `tree_weight` is the whole tree's, in the bag's units. The draft lasts until the next call.
+        `table` is frozen, and in the tree's level orders. `tree_weight` is the whole tree's, in the
+        bag's units. The draft lasts until the next call.
         """
-        table = with_level_orders(self._table, level_orders)
         rules, max_leaves = make_rules(self._settings, tree_weight), self._settings.max_leaf_nodes
         while True:
             self._nodes[:1] = root

@@ -12,6 +12,7 @@ _BATCH_VALUES = 2**16  # sorted at a time, to stay in cache
 _LEAST_COLUMNS = 8  # read and packed together, so that rows are passed over less often
 _TILE_ROWS = 256
 SPARE_BYTES = 3  # the last rank is read as four bytes
+_TAG_ZERO = 2**61 + 2**52  # so that every tag has the bits of an ordinary positive float
 U = np.uint64
 
 
@@ -118,8 +119,8 @@ def _rank_by_sorting(
             ours = slice(at, at + batch)
             tags = tag_space[: len(lines[ours])]
             _tag_with_rows(lines[ours], row_mask, tags)
-            tags.sort()
-            if values.dtype != np.float32 or len(X) >= 2**29:
+            tags.view(np.float64).sort()  # quicker than as integers, and in the same order
+            if values.dtype != np.float32 or len(X) >= 2**27:
                 _mend_order(lines[ours], row_mask, tags)
             out = ranks[ours], values[filled:], counts[first + at :]
             filled += _number_values(lines[ours], row_mask, tags, out)
@@ -143,7 +144,7 @@ def _tag_with_rows(lines: np.ndarray, row_mask: int, out: np.ndarray) -> None:
             value = lines[j, row]
             bits = np.float64(abs(value)).view(np.int64)
             ordered = 2**63 - 1 if value != value else -bits if value < 0 else bits
-            out[j, row] = ordered & ~row_mask | np.int64(row)
+            out[j, row] = (ordered >> 2) + _TAG_ZERO & ~row_mask | np.int64(row)
 
 
 def _mend_order(lines: np.ndarray, row_mask: int, tags: np.ndarray) -> None:
@@ -160,7 +161,7 @@ def _number_values(lines: np.ndarray, row_mask: int, tags: np.ndarray, out: tupl
     for j in range(U(len(lines))):
         ours, rows, line_ranks = values[filled:], tags[j], ranks[j]
         for i in range(n):
-            ours[i] = lines[j, U(rows[i] & row_mask)]
+            ours[i] = lines[j, U(rows[i] & row_mask)] + np.float32(0)  # turns -0.0 into 0.0
         last, rank = ours[0], U(0)
         for i in range(n):
             rank += U((ours[i] != last) & (last == last))
@@ -171,8 +172,6 @@ def _number_values(lines: np.ndarray, row_mask: int, tags: np.ndarray, out: tupl
             for i in range(U(1), n):
                 place, last = place + U(ours[i] != last), ours[i]
                 ours[place] = last
-        for i in range(U(counts[j])):
-            ours[i] += np.float32(0)  # turns -0.0 into 0.0
         filled += counts[j]
     return filled
 

@@ -6,7 +6,7 @@ divided again until their rows are few enough to be fetched and scored one by on
 generator: it yields a question for the blocks, and is sent their merged answer.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
 
@@ -29,8 +29,8 @@ from daskforest.core.hashing import RANDOM_CUT, uniform
 from daskforest.core.settings import TreeSettings
 from daskforest.core.sharded import sums as shard_sums
 from daskforest.core.sharded.cells import Cells, accumulate, edges_within, quantiles
-from daskforest.core.sharded.shards import NodeId, Question
-from daskforest.core.sharded.sums import Grid
+from daskforest.core.sharded.reading import Block, Grid
+from daskforest.core.sharded.shares import NodeId, Question, Share
 
 Asking = Generator[Question, list, Any]
 MOST_SUMS = 2**20  # in the cells or fetched rows of one round
@@ -134,36 +134,41 @@ class CutSearch:
 
     def _fetch(self, cells: Cells, n_rows: int) -> Asking:
         draws, inner_edges, owner = edges_within(cells, 0)
-        pick = partial(shard_sums.pick_rows, self._grid(draws, inner_edges), owner >= 0)
+        pick = partial(shard_sums.pick_rows, self._grid(draws, inner_edges), owner >= 0, n_rows)
         found, values, y, weights = yield Question(self._place, pick, 32 * n_rows)
         order = np.argsort(values)
         owner = owner[found].astype(np.min_scalar_type(len(cells.draw)))  # sorts by radix
         order = order[np.argsort(owner[order], kind="stable")]
-        owner, values, weights = owner[order], values[order], weights[order].astype(np.int64)
+        owner, values = owner[order], values[order]
         first = np.append(True, (values[1:] != values[:-1]) | (owner[1:] != owner[:-1]))
-        sums = np.zeros((np.count_nonzero(first), self._frame.width), np.int64)
-        measures = shard_sums.measures_of(self._target)
-        target, frame = shard_sums.loaded_target(y[order], weights, self._settings, measures)
-        shard_sums.add_to_cells(
-            target, frame, weights, np.cumsum(first, dtype="u4")[None] - 1, sums
-        )
+        sums = self._sum_runs(first, y[order], weights[order])
         owner, values = owner[first], values[first]
         self._offer_between(
             accumulate(cells.draw, cells.before, owner, values, values, sums), owner
         )
 
+    def _sum_runs(self, first: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The sums of each run of rows: they are a block whose one feature numbers the runs."""
+        runs, n_runs = np.cumsum(first, dtype=np.float64), np.count_nonzero(first)
+        edges = np.append(np.arange(1, n_runs), [np.inf, np.nan])
+        grid = Grid(np.zeros(1, np.int64), edges, np.array([0, len(edges)]))
+        share = Share(np.arange(len(y), dtype=np.uint32), weights, 1.0)
+        (_, sums), *_ = self._summing(grid)(Block(runs[:, None], y, self._settings), share)
+        return sums.astype(np.int64).reshape(len(edges), -1)[:n_runs]
+
     def _sum_cells(self, draws: np.ndarray, inner_edges: list[np.ndarray]) -> Asking:
         grid, width = self._grid(draws, inner_edges), self._frame.width
-        add = partial(
-            shard_sums.sum_cells, self._settings, shard_sums.measures_of(self._target), grid
-        )
-        answer = yield Question(self._place, add, len(grid.edges) * 8 * (width + 2))
-        sums, low, high, totals, spreads = answer
+        n_bytes = len(grid.edges) * 8 * (width + 2)
+        sums, ranges, totals, spreads = yield Question(self._place, self._summing(grid), n_bytes)
         self._target.totals[: len(totals)] = totals
         if len(spreads):
             self._target.spreads[:] = spreads
-        sums = sums.astype(np.int64).reshape(-1, width)
-        return grid, sums, low.astype(np.float64), high.astype(np.float64)
+        low, high = ranges.reshape(-1, 2).T * np.array([[1.0], [-1.0]]) + 0.0  # never -0.0
+        return grid, sums.astype(np.int64).reshape(-1, width), low, high
+
+    def _summing(self, grid: Grid) -> Callable:
+        measures = shard_sums.measures_of(self._target)
+        return partial(shard_sums.sum_cells, measures, self._frame.width, grid)
 
     def _grid(self, draws: np.ndarray, inner_edges: list[np.ndarray]) -> Grid:
         edges = [part for inner in inner_edges for part in (inner, [np.inf, np.nan])]

@@ -14,19 +14,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.cart.drafts import Draft, finish, graft, keep_best_first, root_node
-from daskforest.core.cart.growing import Grower, make_target
+from daskforest.core.cart.growing import make_target
 from daskforest.core.cart.levels import LevelSums, order_levels, orderable_features
-from daskforest.core.cart.ranking import rank_table
 from daskforest.core.cart.records import NODE
 from daskforest.core.cart.rules import make_rules, may_split, start_children
 from daskforest.core.cart.targets import frame_node, record_value
-from daskforest.core.sampling import Bag
 from daskforest.core.settings import TreeSettings
-from daskforest.core.sharded import shards
+from daskforest.core.sharded import shares
 from daskforest.core.sharded import sums as shard_sums
+from daskforest.core.sharded.branches import Bud, is_cut_back_whole
 from daskforest.core.sharded.grafting import graft_trees
+from daskforest.core.sharded.reading import flatten_orders
 from daskforest.core.sharded.search import Asking, CutSearch, cells_per_feature, draw_features
-from daskforest.core.sharded.shards import Answer, Move, NodeId, Question
+from daskforest.core.sharded.shares import Answer, Move, NodeId, Question
 from daskforest.core.tree import Tree
 
 SAMPLE_PER_CELL = 4
@@ -37,36 +37,6 @@ class Shape(NamedTuple):
     n_features: int
     n_outputs: int
     task_rows: int  # a node with no more is gathered
-
-
-class Bud(NamedTuple):
-    """A node below the trunk, with all that growing it needs but its rows."""
-
-    place: NodeId
-    node: np.ndarray
-    unit: float
-    tree_weight: float
-    level_orders: dict[int, np.ndarray]
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.node["rows"][0])
-
-
-def grow_branch(
-    settings: TreeSettings, bud: Bud, X: np.ndarray, y: np.ndarray, weights: np.ndarray
-) -> Draft | Tree:
-    bag = Bag(np.arange(len(y), dtype=np.uint32), weights.astype(np.int64), bud.unit)
-    grower = Grower(rank_table(X), y, settings)
-    draft = grower.grow(bag, bud.node, bud.tree_weight, bud.level_orders)
-    if not _is_cut_back_whole(settings):
-        return finish(draft, settings, bud.place[0], bud.unit, {})
-    return Draft(draft.nodes.copy(), draft.value_column.copy(), draft.value.copy(), draft.width)
-
-
-def _is_cut_back_whole(settings: TreeSettings) -> bool:
-    """Then no branch can be finished alone."""
-    return bool(settings.max_leaf_nodes or settings.ccp_alpha)
 
 
 class Trunk:
@@ -86,12 +56,12 @@ class Trunk:
         searches.append(self._start())
 
     def finish(self, branches: dict[int, Any]) -> Tree:
-        """`branches` has what `grow_branch` made of each bud, by the bud's place in the trunk."""
+        """`branches` has what `Nursery.grow` made of each bud, by the bud's place in the trunk."""
         settings, nodes = self._settings, np.empty(len(self._nodes), NODE)
         nodes[:] = np.concatenate(self._nodes)
         values = np.array(self._columns, np.uint32), np.array(self._values, np.float64)
         draft = Draft(nodes, *values, self._width)
-        if _is_cut_back_whole(settings):
+        if is_cut_back_whole(settings):
             draft = graft(draft, branches)
             if settings.max_leaf_nodes:
                 keep_best_first(draft, settings.max_leaf_nodes)
@@ -106,16 +76,15 @@ class Trunk:
     def _start(self) -> Asking:
         settings, root = self._settings, (self.key, 0)
         if settings.balance_classes:
-            totals = yield Question(root, partial(shard_sums.weigh_classes, settings))
-            self._moves.append(Move(root, partial(shards.rebalance, totals), [root]))
+            totals = yield Question(root, shard_sums.weigh_classes)
+            self._moves.append(Move(root, partial(shares.rebalance, totals), [root]))
         if orderable_features(settings):
-            (survey,) = yield Question(
-                root, partial(shard_sums.survey_responses, settings, self.key)
-            )
-            add = partial(shard_sums.sum_responses, settings, self.key, survey)
+            (survey,) = yield Question(root, partial(shard_sums.survey_responses, self.key))
+            add = partial(shard_sums.sum_responses, self.key, survey)
             sums = yield Question(root, add, 16 * sum(settings.n_levels))
-            self._level_orders = orders = order_levels(LevelSums(*sums), settings)
-            self._moves.append(Move(root, partial(shards.set_level_orders, orders), [root]))
+            self._level_orders = order_levels(LevelSums(*sums), settings)
+            orders = flatten_orders(self._level_orders, self._shape.n_features)
+            self._moves.append(Move(root, partial(shares.set_level_orders, orders), [root]))
         yield from self._grow(0, np.inf)
 
     def _grow(self, index: int, reach: float) -> Asking:
@@ -125,7 +94,7 @@ class Trunk:
         features = draw_features(node.key, settings.max_features, shape.n_features)
         n_rows = node.rows or shape.n_rows  # the root's are not counted yet
         n_sampled = SAMPLE_PER_CELL * cells_per_feature(n_rows, len(features), self._width + 4)
-        summarise = partial(shard_sums.summarise, settings, features, max(n_rows // n_sampled, 1))
+        summarise = partial(shard_sums.summarise, features, max(n_rows // n_sampled, 1))
         answer = yield Question(place, summarise, 8 * n_sampled * len(features))
         node.rows, self._unit, measures, sample = answer
         target = make_target(np.zeros((0, shape.n_outputs), np.int32), settings, 0)
@@ -148,14 +117,14 @@ class Trunk:
         if splits:
             self._add_children(index, reach)
         else:
-            self._moves.append(Move(place, shards.drop, []))
+            self._moves.append(Move(place, shares.drop, []))
 
     def _add_children(self, index: int, reach: float) -> None:
         node, children = self._nodes[index][0], (len(self._nodes), len(self._nodes) + 1)
         self._nodes += [np.zeros(1, NODE), np.zeros(1, NODE)]
         node.left = children[0]
         start_children(node, self._nodes[-2][0], self._nodes[-1][0])
-        route = partial(shards.route, (int(node.feature), node.threshold, node.missing_left))
+        route = partial(shares.route, (int(node.feature), node.threshold, node.missing_left))
         self._moves.append(Move((self.key, index), route, [(self.key, one) for one in children]))
         self._searches.extend(self._grow(one, reach) for one in children if not self._budded(one))
 

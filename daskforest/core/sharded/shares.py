@@ -6,32 +6,25 @@ among nodes, and is asked for sums over them. Its answers merge exactly with the
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.binning import take_columns
 from daskforest.core.cart.weighting import balance
-from daskforest.core.jit import kernel, read_only
+from daskforest.core.jit import read_only
 from daskforest.core.sampling import Bag, Sampler
+from daskforest.core.sharded.reading import UNORDERED, Block, LevelOrders, read_lines
 from daskforest.core.tree import narrowed
 
 NodeId = tuple[int, int]  # the tree's key, and the node's place in its trunk
 Answer = list[tuple[Callable, Any]]  # each part comes with the function that merges a list of them
 
 
-class Block(Protocol):
-    @property
-    def X(self) -> np.ndarray: ...
-    @property
-    def y(self) -> np.ndarray: ...
-
-
 class Share(NamedTuple):
     rows: np.ndarray
     weights: np.ndarray  # narrowed, since the shares of many trees are held at once
     unit: float
-    level_orders: dict[int, np.ndarray]
+    level_orders: LevelOrders = UNORDERED
 
     @property
     def bag(self) -> Bag:
@@ -65,7 +58,7 @@ class Move(NamedTuple):
 def draw_shares(sampler: Sampler, keys: Iterable[int]) -> Shares:
     bags = ((key, sampler.bag(key)) for key in keys)
     return Shares(
-        {(key, 0): Share(b.rows, narrowed(b.weights), b.unit, {}) for key, b in bags if len(b.rows)}
+        {(key, 0): Share(b.rows, narrowed(b.weights), b.unit) for key, b in bags if len(b.rows)}
     )
 
 
@@ -97,7 +90,8 @@ def drop(block: Block, share: Share) -> list[Share]:
 
 def route(node: tuple[int, float, bool], block: Block, share: Share) -> list[Share]:
     feature, threshold, missing_left = node
-    (values,) = read_values(block, share, np.array([feature]))
+    (values,) = read_values(block, share, [feature])
+    threshold = np.float64(threshold)  # a Python float would be rounded to the values' type
     left = ~(values > threshold) if missing_left else values <= threshold
     return [share.part(left), share.part(~left)]
 
@@ -107,21 +101,11 @@ def rebalance(totals: list[np.ndarray], block: Block, share: Share) -> list[Shar
     return [share._replace(weights=bag.weights, unit=bag.unit)]
 
 
-def set_level_orders(orders: dict[int, np.ndarray], block: Block, share: Share) -> list[Share]:
+def set_level_orders(orders: LevelOrders, block: Block, share: Share) -> list[Share]:
     return [share._replace(level_orders=orders)]
 
 
-def read_values(block: Block, share: Share, features: np.ndarray) -> np.ndarray:
-    """The values that the tree compares: for an ordered feature, its levels' positions."""
-    values = np.empty((len(features), len(share.rows)))
-    _take_columns(read_only(block.X), read_only(share.rows), read_only(features), values)
-    for line, feature in zip(values, features.tolist(), strict=True):
-        if (positions := share.level_orders.get(feature)) is not None:
-            present = ~np.isnan(line)
-            line[present] = positions[line[present].astype(np.intp)]
+def read_values(block: Block, share: Share, features: Sequence[int] | np.ndarray) -> np.ndarray:
+    values = np.empty((len(features), len(share.rows)), np.promote_types(block.columns.dtype, "f4"))
+    read_lines(block.source(share.rows, share.level_orders), read_only(np.array(features)), values)
     return values
-
-
-@kernel
-def _take_columns(X: np.ndarray, rows: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
-    take_columns(X, rows, features, out)
