@@ -49,6 +49,7 @@ class Dataset:
             self.whole = Rows(X.parts[0], local(y), local(weights), local(groups), first_row=0)
         elif runner.client is None:
             check_fits_locally(4 * self.n_rows * n_dense)
+        runner.expect(4 * self.n_rows * n_dense)
         self.bounds = block_bounds(self.n_rows, n_dense)
 
     @cached_property
@@ -59,7 +60,7 @@ class Dataset:
             return _amend_blocks(original.blocks, *self.runner.persist([share(call, "weights")]))
         if self.whole is None:
             return self.runner.persist(self._blocks_from_source())
-        blocks = [share(rows, "rows") for rows in self.whole.cut(self.bounds)]
+        blocks = [share(rows, self.runner.parked("rows")) for rows in self.whole.cut(self.bounds)]
         return blocks if self.runner.client is None else self.runner.persist(blocks)
 
     @cached_property
@@ -187,7 +188,7 @@ class Dataset:
             (start, [len(pieces) for pieces in tables], *(p for pieces in tables for p in pieces))
             for start, *tables in zip(self.bounds, *cuts, strict=False)
         ]
-        return tasks("rows", assemble_rows, calls)
+        return tasks(self.runner.parked("rows"), assemble_rows, calls)
 
     def _ticket_bounds(self, replace: bool, unit: float) -> list[int]:
         if not self.survey.weighted:

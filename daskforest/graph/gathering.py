@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, starmap
 from math import ceil
-from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
@@ -12,7 +11,8 @@ from dask.delayed import Delayed
 from daskforest.core.sharded.branches import Bud
 from daskforest.core.sharded.reading import take_columns
 from daskforest.core.sharded.shares import NodeId, Shares
-from daskforest.graph.shards import rows_of
+from daskforest.graph.rows import Rows
+from daskforest.graph.runner import Runner
 from daskforest.graph.tasks import in_groups, tasks
 
 Load = list[Bud]  # what one task grows
@@ -44,7 +44,7 @@ def pack_loads(buds: Sequence[Bud], task_rows: int) -> list[Load]:
 
 
 def gather(
-    shards: Sequence[Delayed], shares: Sequence[Delayed], loads: Sequence[Load]
+    runner: Runner, shards: Sequence[Delayed], shares: Sequence[Delayed], loads: Sequence[Load]
 ) -> list[Delayed]:
     """For each load in turn, equally many pieces that hold its rows.
 
@@ -56,7 +56,8 @@ def gather(
     bundles = tasks("gather-rows", _take_rows, calls)
     if (size := ceil(len(bundles) / max(MOST_PIECES, len(loads)))) > 1:
         bundles = tasks("bundle-rows", _join, [(places, *b) for b in in_groups(bundles, size)])
-    return tasks("deal-rows", _deal, [(b, i) for i in range(len(loads)) for b in bundles])
+    deals = [(bundle, number) for number in range(len(loads)) for bundle in bundles]
+    return tasks(runner.parked("deal-rows"), _deal, deals)
 
 
 def select(nodes: Sequence[NodeId], *pieces: Gathered) -> Gathered:
@@ -68,8 +69,7 @@ def select(nodes: Sequence[NodeId], *pieces: Gathered) -> Gathered:
     return Gathered(_spans(nodes, sizes), tuple(arrays))
 
 
-def _take_rows(shard: Any, shares: Shares, loads: list[list[NodeId]]) -> list[Gathered]:
-    block = rows_of(shard)
+def _take_rows(block: Rows, shares: Shares, loads: list[list[NodeId]]) -> list[Gathered]:
     held = [{n: shares.by_node[n] for n in load if n in shares.by_node} for load in loads]
     rows = [np.concatenate([_NO_ROWS, *(s.rows for s in load.values())]) for load in held]
     pieces = []

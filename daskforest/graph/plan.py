@@ -49,8 +49,8 @@ def task_rows(capacity: Capacity, row_bytes: float) -> int:
 
 
 def shard_rows(capacity: Capacity, row_bytes: float) -> int:
-    """The most rows to keep as one shard, which is joined from as many again in blocks."""
-    return _rows_in_a_task(capacity, row_bytes, 2 * row_bytes)
+    """The most rows to keep as one shard, with room for the sums made from it."""
+    return _rows_in_a_task(capacity, row_bytes, 1.5 * row_bytes)
 
 
 def _rows_in_a_task(capacity: Capacity, row_bytes: float, working_row_bytes: float) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
+from math import inf
 from typing import Any, Self
 
 import dask
@@ -18,6 +19,7 @@ from daskforest.graph.tasks import as_delayed, graph_of, share
 
 # A local table is sent inside the graph on purpose, and once: see `share`.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
+PARKED_SHARE = 0.1  # of the cluster's memory
 
 
 class Runner:
@@ -33,6 +35,7 @@ class Runner:
         self._n_jobs, self._lazy = n_jobs, lazy
         self._kept: dict[Any, Any] = {}  # futures, by key
         self._exit_stack = ExitStack()
+        self._parking_mark = ""
 
     def __enter__(self) -> Self:
         if not workers.inside_worker():
@@ -83,11 +86,20 @@ class Runner:
             for one in kept:
                 self._kept.pop(one.key).release()
 
-    def install(self, plugin: Any) -> str:
-        """Run a plugin on every worker, also on those that join later. Returns its name."""
-        self.client.register_plugin(plugin)
-        self._exit_stack.callback(self.client.unregister_worker_plugin, plugin.name)
-        return plugin.name
+    def expect(self, table_bytes: int) -> None:
+        """If Dask would spill so large a table, have the workers park what is `parked` instead."""
+        if self.client is None or self._parking_mark:
+            return
+        if table_bytes > PARKED_SHARE * (self.capacity.total_memory or inf):
+            from daskforest.graph.parking import Parking
+
+            self.client.register_plugin(parking := Parking())
+            self._exit_stack.callback(self.client.unregister_worker_plugin, parking.name)
+            self._parking_mark = f"-{parking.mark}"
+
+    def parked(self, name: str) -> str:
+        """The name for tasks whose results are large, and wait long for their turn."""
+        return name + self._parking_mark
 
     def _submit(self, tasks: Sequence[Delayed]) -> list:
         self.capacity  # noqa: B018 - a worker that lacks the package is named before it is used

@@ -19,7 +19,8 @@ from daskforest.core.tree import Tree
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.gathering import Gathered, Load, gather, pack_loads, select
 from daskforest.graph.plan import TASK_MEMORY_KEY, shard_rows, task_rows
-from daskforest.graph.shards import make_shards, rows_of
+from daskforest.graph.rows import Rows
+from daskforest.graph.shards import make_shards
 from daskforest.graph.tasks import in_groups, merged, share, tasks
 from daskforest.graph.workers import check_version
 
@@ -75,7 +76,7 @@ class ShardedGrower:
         """Returns the trunks, and each shard's shares of the nodes below them."""
         runner, placed = self._runner, zip(self._shards, self._tickets, strict=True)
         calls = [(shard, self._sampling, ticket, keys) for shard, ticket in placed]
-        held = runner.persist(tasks("draw-bags", _draw_shares, calls))
+        held = runner.persist(tasks(runner.parked("draw-bags"), _draw_shares, calls))
         trunks, answers = Trunks(keys, settings, self._shape), {}  # type: ignore[var-annotated]
 
         def visit(name: str, function: Callable, orders: list) -> list[Delayed]:
@@ -86,7 +87,8 @@ class ShardedGrower:
         while True:
             moves, questions = trunks.next_round(answers, self._round_bytes)
             if moves:
-                earlier, held = held, runner.persist(visit("move-rows", shares.make_moves, moves))
+                moved = visit(runner.parked("move-rows"), shares.make_moves, moves)
+                earlier, held = held, runner.persist(moved)
                 runner.release(earlier)
             if not questions:
                 return trunks.trees, held
@@ -114,7 +116,7 @@ class ShardedGrower:
         self, nursery: Delayed, held: list[Delayed], loads: list[Load]
     ) -> list[Delayed]:
         # Dealt in a graph of their own, or Dask would read each spilled bundle once for each load.
-        pieces = self._runner.persist(gather(self._shards, held, loads))
+        pieces = self._runner.persist(gather(self._runner, self._shards, held, loads))
         # Dask runs a task only where one of its inputs is, so each load is an input too: as a task
         # of its own it goes to an idle worker, even one that holds no shard.
         spread = tasks("nodes", list, zip(loads))
@@ -136,15 +138,14 @@ def _check_supported(data: Dataset, settings: TreeSettings) -> None:
         )
 
 
-def _draw_shares(shard: Any, sampling: Sampling, first_ticket: int, keys: Sequence[int]) -> Shares:
-    return shares.draw_shares(rows_of(shard).sampler(sampling, first_ticket), keys)
+def _draw_shares(shard: Rows, sampling: Sampling, first_ticket: int, keys: Sequence[int]) -> Shares:
+    return shares.draw_shares(shard.sampler(sampling, first_ticket), keys)
 
 
 def _visit(
-    function: Callable, settings: TreeSettings, shard: Any, held: Shares, orders: list
+    function: Callable, settings: TreeSettings, shard: Rows, held: Shares, orders: list
 ) -> Any:
-    rows = rows_of(shard)
-    return function(Block(rows.X, rows.y, settings), held, orders)
+    return function(Block(shard.X, shard.y, settings), held, orders)
 
 
 def _grow_load(load: Load, nursery: Nursery, version: str, *pieces: Gathered) -> Branches:

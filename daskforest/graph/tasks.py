@@ -1,6 +1,7 @@
 """Delayed tasks with readable names, built so that Dask never copies or hashes their inputs."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -26,7 +27,7 @@ def tasks(name: str, function: Callable, calls: Iterable[Sequence]) -> list[Dela
     """
     group, layer, inputs = f"{name}-{uuid4().hex}", {}, {}
     for number, arguments in enumerate(calls):
-        inputs.update((id(a.dask), a) for a in arguments if isinstance(a, Delayed))
+        inputs.update((a.key, a) for a in arguments if isinstance(a, Delayed))
         nodes = (TaskRef(a.key) if isinstance(a, Delayed) else _Opaque(a) for a in arguments)
         layer[group, number] = Task((group, number), _call, function, *nodes)
     return as_delayed(layer, list(inputs.values()))
@@ -35,12 +36,17 @@ def tasks(name: str, function: Callable, calls: Iterable[Sequence]) -> list[Dela
 def as_delayed(layer: dict, inputs: Sequence[Delayed] = ()) -> list[Delayed]:
     """A delayed value for each of a layer's keys."""
     name = uuid4().hex
-    graph = HighLevelGraph.from_collections(name, layer, inputs)
+    graph = HighLevelGraph.from_collections(name, layer, _one_for_each_graph(inputs))
     return [Delayed(key, graph, layer=name) for key in layer]
 
 
 def graph_of(values: Sequence[Delayed]) -> HighLevelGraph:
-    return HighLevelGraph.merge(*{id(one.dask): one.dask for one in values}.values())
+    return HighLevelGraph.merge(*(one.dask for one in _one_for_each_graph(values)))
+
+
+def _one_for_each_graph(values: Sequence[Delayed]) -> list[Delayed]:
+    graphs = [one.dask for one in values]  # held, since some are made on request and ids recur
+    return list(dict(zip(map(id, graphs), values, strict=True)).values())
 
 
 def task(name: str, function: Callable, *arguments: Any) -> Delayed:
@@ -58,12 +64,26 @@ def in_groups(items: list, size: int) -> list[list]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-class _Opaque:
+class Wrapped:
+    """Stands for a task's argument until the task runs."""
+
+    def unwrap(self) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Opaque(Wrapped):
     """Keeps Dask from walking through a list or dataclass in search of other tasks."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    value: Any
+
+    def unwrap(self) -> Any:
+        return self.value
+
+
+def unwrapped(value: Any) -> Any:
+    return value.unwrap() if isinstance(value, Wrapped) else value
 
 
 def _call(function: Callable, *arguments: Any) -> Any:
-    return function(*(a.value if isinstance(a, _Opaque) else a for a in arguments))
+    return function(*map(unwrapped, arguments))

@@ -161,3 +161,8 @@ def test_the_fingerprint_sees_values_and_order_but_not_storage(table):
     nudged[-1, -1] = np.nextafter(nudged[-1, -1], np.float32(9))
     different = [X, nudged, X[::-1], X[:, ::-1], -X, X[[1, 0, *range(2, len(X))]]]
     assert len({fingerprint(one) for one in different}) == len(different)
+
+
+def test_the_fingerprint_is_the_one_in_saved_models():
+    X = np.array([[1.5, np.nan], [-0.0, 3], [2, -1e30]], np.float32)
+    assert fingerprint(X) == "5d972cd43ed3962d"

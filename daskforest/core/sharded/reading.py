@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.binning import list_flagged, locate, recode, widen_ranges
+from daskforest.core.arrays.binning import (
+    GUIDE_SLOTS,
+    Guide,
+    guide_space,
+    list_flagged,
+    locate,
+    prepare_guide,
+    recode,
+    widen_ranges,
+)
 from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.scattering import Placement
@@ -59,6 +68,7 @@ class Tile(NamedTuple):
     values: np.ndarray
     cells: np.ndarray
     counting: np.ndarray
+    guide: Guide
 
 
 class Block:
@@ -67,11 +77,17 @@ class Block:
     def __init__(self, X: np.ndarray, y: np.ndarray, settings: TreeSettings) -> None:
         self.columns, self.y, self.settings = read_only(np.ascontiguousarray(X.T)), y, settings
         values, cells = buffer(_TILE, dtype=float), buffer(_LINES, _TILE, dtype=np.uint32)
-        self.tile = Tile(values, cells, np.arange(_TILE, dtype=np.uint32))
+        self._tile = Tile(values, cells, np.arange(_TILE, dtype=np.uint32), guide_space(0, 0))
 
     @cached_property
     def target(self) -> Any:
         return make_target(self.y, self.settings, len(self.y))
+
+    def tile_for(self, grid: Grid) -> Tile:
+        guide, n_edges, n_runs = self._tile.guide, len(grid.edges), len(grid.features)
+        if len(guide.firsts) < GUIDE_SLOTS * n_edges or len(guide.span) < n_runs:
+            self._tile = self._tile._replace(guide=guide_space(2 * n_edges, len(self.columns)))
+        return self._tile
 
     def source(self, rows: np.ndarray, orders: LevelOrders) -> Source:
         return Source(self.columns, LevelOrders(*map(read_only, orders)), read_only(rows))
@@ -101,8 +117,7 @@ def _read(source: Source, feature: int, rows: np.ndarray, values: np.ndarray) ->
 @step
 def _place(source: Source, grid: Grid, j: int, rows: np.ndarray, tile: Tile, line: int) -> None:
     _read(source, grid.features[j], rows, tile.values)
-    first, last = grid.starts[j], grid.starts[j + 1] - 1
-    locate(tile.values, len(rows), grid.edges, first, last, tile.cells[line])
+    locate(tile.values, len(rows), (grid.edges, grid.starts, tile.guide), j, tile.cells[line])
 
 
 @kernel
@@ -126,6 +141,7 @@ def add_to_cells(
     set the scale.
     """
     (target, own_measures, own_spreads, measures), (sums, ranges, totals, spreads) = node, out
+    prepare_guide(grid.edges, grid.starts, tile.guide)
     for start in range(0, len(weights), _TILE):
         rows, amounts = source.rows[start : start + _TILE], weights[start : start + _TILE]
         measure(target, rows, amounts)
@@ -151,6 +167,7 @@ def add_to_cells(
 def find_in_cells(source: Source, grid: Grid, wanted: np.ndarray, tile: Tile, out: tuple) -> int:
     """List the cell, value and place in the node of each row in a wanted cell."""
     (cells, values, items), count, found = out, 0, tile.cells[1]
+    prepare_guide(grid.edges, grid.starts, tile.guide)
     for j in range(len(grid.features)):
         for start in range(0, len(source.rows), _TILE):
             rows = source.rows[start : start + _TILE]

@@ -66,7 +66,7 @@ def sum_cells(measures: np.ndarray, width: int, grid: Grid, block: Block, share:
         share.bag.weights,
         Grid(*map(read_only, grid)),
         (target, measures_of(target).ravel(), own_spreads, read_only(measures.ravel())),
-        block.tile,
+        block.tile_for(grid),
         (sums, ranges, totals, spreads),
     )
     ranges = ranges.astype(np.promote_types(block.columns.dtype, np.float32))
@@ -77,7 +77,7 @@ def pick_rows(grid: Grid, wanted: np.ndarray, most: int, block: Block, share: Sh
     """The cell, value, targets and weight of every row in a wanted cell; `most` bounds those."""
     out = np.empty(most, np.uint32), np.empty(most), np.empty(most, np.uint32)
     source, grid = block.source(share.rows, share.level_orders), Grid(*map(read_only, grid))
-    count = find_in_cells(source, grid, read_only(wanted), block.tile, out)
+    count = find_in_cells(source, grid, read_only(wanted), block.tile_for(grid), out)
     cells, values, items = (part[:count].copy() for part in out)
     parts = cells, values, block.y.take(share.rows.take(items), 0), share.weights.take(items)
     return [(np.concatenate, part) for part in parts]
