@@ -13,6 +13,7 @@ from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
+import dask
 from cluster import local_cluster, print_table, seconds, two_classes
 
 from daskforest import RandomForestClassifier
@@ -66,6 +67,8 @@ def simulate(X, y, n_trees, n_workers, unit_seconds, stand_ins):
         return stand_ins[name][:1] * units if name == "grow_trees" else stand_ins[name]
 
     with (
+        # Each worker's profiler samples 100 times a second, which 64 in one process cannot afford.
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         local_cluster(n_workers, processes=False, memory_limit=0) as cluster,
         cluster.get_client(),
         steps_replaced(sleep),

@@ -28,6 +28,7 @@ RANK_CELLS = 1 << 16  # ranked in about the time that a task takes to schedule
 # that scheduling it costs.
 THREAD_TASK_WORK = 12_000_000
 CLUSTER_TASK_WORK = 30_000_000
+SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
 
 
 class ReplicatedGrower:
@@ -53,7 +54,8 @@ class ReplicatedGrower:
         else:
             # With more than two tasks a thread the scheduler queues them, and hands each to the
             # first free worker: also to one that joins late, or has no copy of the table yet.
-            rounds = max(ceil(work / (CLUSTER_TASK_WORK * n_threads)), 4)
+            task_work = max(CLUSTER_TASK_WORK, SCHEDULER_WORK * n_threads)
+            rounds = max(ceil(work / (task_work * n_threads)), 4)
         return min(rounds * n_threads, n_trees)
 
 

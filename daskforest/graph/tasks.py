@@ -25,7 +25,7 @@ def tasks(name: str, function: Callable, calls: Iterable[Sequence]) -> list[Dela
 
     They share one graph, since `delayed` would build and merge a graph for each.
     """
-    group, layer, inputs = f"{name}-{uuid4().hex}", {}, {}
+    group, layer, inputs = f"{name}-{uuid4().hex}", {}, dict[Any, Delayed]()
     for number, arguments in enumerate(calls):
         inputs.update((a.key, a) for a in arguments if isinstance(a, Delayed))
         nodes = (TaskRef(a.key) if isinstance(a, Delayed) else _Opaque(a) for a in arguments)
@@ -44,7 +44,7 @@ def graph_of(values: Sequence[Delayed]) -> HighLevelGraph:
     return HighLevelGraph.merge(*(one.dask for one in _one_for_each_graph(values)))
 
 
-def _one_for_each_graph(values: Sequence[Delayed]) -> list[Delayed]:
+def _one_for_each_graph(values: Sequence[Delayed]) -> list:
     graphs = [one.dask for one in values]  # held, since some are made on request and ids recur
     return list(dict(zip(map(id, graphs), values, strict=True)).values())
 

@@ -1,5 +1,6 @@
 """Growing the nodes below a trunk from their gathered rows, with the ordinary grower."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ class Nursery:
         draft = grower.grow(table, bag, bud.node, bud.tree_weight)
         branch: Draft | Tree
         if is_cut_back_whole(settings):
-            branch = Draft(*map(np.copy, draft[:3]), draft.width)  # type: ignore[call-arg]
+            branch = deepcopy(draft)
         else:
             branch = finish(draft, settings, bud.place[0], bud.unit, {})
         self._idle.append(grower)

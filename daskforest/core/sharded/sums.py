@@ -75,7 +75,7 @@ def sum_cells(measures: np.ndarray, width: int, grid: Grid, block: Block, share:
 
 def pick_rows(grid: Grid, wanted: np.ndarray, most: int, block: Block, share: Share) -> Answer:
     """The cell, value, targets and weight of every row in a wanted cell; `most` bounds those."""
-    out = np.empty(most, np.uint32), np.empty(most), np.empty(most, np.uint32)
+    out: tuple = np.empty(most, np.uint32), np.empty(most), np.empty(most, np.uint32)
     source, grid = block.source(share.rows, share.level_orders), Grid(*map(read_only, grid))
     count = find_in_cells(source, grid, read_only(wanted), block.tile_for(grid), out)
     cells, values, items = (part[:count].copy() for part in out)
