@@ -21,12 +21,28 @@ def larger(a: Any, b: Any) -> Any:
     return np.where(a > b, a, b)[()]
 
 
+# These two convert through the bits of 2**52, since few processors have SIMD for the conversions.
+_OFFSET, _OFFSET_BITS = 2.0**52, 0x4330000000000000
+
+
+@compiled_as(lambda x: F(np.floor(x) + _OFFSET).view(np.int64) - _OFFSET_BITS)
+def whole(x: Any) -> Any:
+    """The whole part of x, from 0 to 2**52."""
+    return np.int64(x)
+
+
+@compiled_as(lambda n: np.int64(n | _OFFSET_BITS).view(F) - _OFFSET)
+def real(n: Any) -> Any:
+    """A whole number, from 0 to below 2**52, as a float."""
+    return F(n)
+
+
 @step
 def log(x: Any) -> Any:
     """The logarithm of positive x, by arithmetic alone: the same bits everywhere, and SIMD."""
     biased = (F(x).view(np.int64) + 0x00095F6200000000) >> 52  # x / 2**e is within √½ to √2
     fraction = np.int64(F(x).view(np.int64) - ((biased - 1023) << 52)).view(F)
-    exponent = np.int64(biased | 0x4330000000000000).view(F) - (2.0**52 + 1023)
+    exponent = real(biased) - 1023
     s = (fraction - 1.0) / (fraction + 1.0)  # log(fraction) = 2 atanh(s)
     z = s * s
     high = 2 / 11 + z * (2 / 13 + z * (2 / 15 + z * (2 / 17 + z * (2 / 19))))

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,51 @@ def lowest_bit(_: Any, bits: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.uint64(types.uint64), generate
+
+
+@_intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.uint64(types.uint64), generate
+
+
+@cache
+def _parting_orders(lanes: int) -> bytes:
+    """For each set of chosen lanes: their 32-bit words, and then the other lanes' in reverse."""
+    words, orders = np.arange(8, dtype=np.uint8).reshape(lanes, -1), []
+    for bits in range(2**lanes):
+        chosen = (bits >> np.arange(lanes)) % 2 == 1
+        orders += [words[chosen], words[~chosen][::-1]]
+    return np.concatenate(orders).tobytes()
+
+
+@_intrinsic
+def part_eight(_: Any, values: Any, start: Any, bits: Any, out: Any, front: Any, back: Any) -> Any:
+    """Copy eight values: those that `bits` chooses from `front` on, and the rest downwards from
+    `back`. It spoils what lies between, which must be a multiple of eight places."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source, at, chosen, target, low, high = args
+        lanes, words = 256 // values.dtype.bitwidth, ir.VectorType(_I32, 8)
+        orders = context.insert_const_bytes(builder.module, _parting_orders(lanes), f"part{lanes}")
+        orders = builder.bitcast(orders, ir.VectorType(ir.IntType(8), 8).as_pointer())
+        for first in range(0, 8, lanes):
+            ours = builder.and_(builder.lshr(chosen, _I64(first)), _I64(2**lanes - 1))
+            order = builder.zext(builder.load(builder.gep(orders, [ours]), align=1), words)
+            place = _pointer(context, builder, values, source, builder.add(at, _I64(first)), words)
+            loaded, parted = builder.load(place, align=4), words(None)
+            for lane in map(_I32, range(8)):  # LLVM knows this as one permutation
+                word = builder.extract_element(loaded, builder.extract_element(order, lane))
+                parted = builder.insert_element(parted, word, lane)
+            high = builder.sub(high, _I64(lanes))
+            for end in (low, high):
+                builder.store(parted, _pointer(context, builder, out, target, end, words), align=4)
+            low, high = (builder.add(end, builder.ctpop(ours)) for end in (low, high))
+
+    index = types.uint64
+    return types.none(values, index, index, out, index, index), generate
 
 
 @_intrinsic

@@ -4,11 +4,49 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.arrays.machine import bits_within, load_word, lowest_bit, wrapped_extent
-from daskforest.core.jit import Index, compiled_as, step
+from daskforest.core.arrays.machine import bits_within, count_bits, load_word, lowest_bit, part_eight, wrapped_extent
+from daskforest.core.jit import Index, compiled_as, step, subroutine
 
 U, U32 = np.uint64, np.uint32
 _TILE = 256  # records that stay in the fastest cache while each of their fields is read
+
+
+@step
+def _read_side_by_side(source: tuple, first: int, count: int, rows: tuple, out: np.ndarray) -> None:
+    """Up to four fields from `first` on."""
+    (octets, stride, fields, wanted), (records, start, stop) = source, rows
+    j, k, m = first + (count > 1), first + 2 * (count > 2), first + 3 * (count > 3)
+    a, b = fields[wanted[U(first)]], fields[wanted[U(j)]]
+    c, d = fields[wanted[U(k)]], fields[wanted[U(m)]]
+    from_a, from_b = octets[a.offset :], octets[b.offset :]
+    from_c, from_d = octets[c.offset :], octets[d.offset :]
+    mask_a, mask_b, mask_c, mask_d = a.mask, b.mask, c.mask, d.mask
+    out_a, out_b, out_c, out_d = out[U(first)], out[U(j)], out[U(k)], out[U(m)]
+    for i in range(U(start), U(stop)):
+        at = records[i] * U(stride)
+        out_a[i] = load_word(from_a, at) & mask_a
+        if count > 1:
+            out_b[i] = load_word(from_b, at) & mask_b
+        if count > 2:
+            out_c[i] = load_word(from_c, at) & mask_c
+        if count > 3:
+            out_d[i] = load_word(from_d, at) & mask_d
+
+
+@subroutine
+def _read_tiles(source: tuple, records: np.ndarray, out: np.ndarray) -> None:
+    n_wanted = len(source[3])
+    for start in range(0, len(records), _TILE):
+        rows = records, start, min(start + _TILE, len(records))
+        for first in range(0, n_wanted, 4):  # a loop is compiled for each count
+            if n_wanted - first > 3:
+                _read_side_by_side(source, first, 4, rows, out)
+            elif n_wanted - first > 2:
+                _read_side_by_side(source, first, 3, rows, out)
+            elif n_wanted - first > 1:
+                _read_side_by_side(source, first, 2, rows, out)
+            else:
+                _read_side_by_side(source, first, 1, rows, out)
 
 
 def _read_fields(
@@ -19,14 +57,7 @@ def _read_fields(
     records: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for start in range(0, len(records), _TILE):
-        for j in range(0, len(wanted), 2):  # an odd last field is read twice
-            k = min(j + 1, len(wanted) - 1)
-            a, b, out_a, out_b = fields[wanted[U(j)]], fields[wanted[U(k)]], out[U(j)], out[U(k)]
-            from_a, from_b, mask_a, mask_b = octets[a.offset :], octets[b.offset :], a.mask, b.mask
-            for i in range(U(start), U(min(start + _TILE, len(records)))):
-                at = records[i] * U(stride)
-                out_a[i], out_b[i] = load_word(from_a, at) & mask_a, load_word(from_b, at) & mask_b
+    _read_tiles((octets, stride, fields, wanted), records, out)
 
 
 @compiled_as(_read_fields)
@@ -129,6 +160,25 @@ def select(
     return len(found)
 
 
+def _list_positive(values: np.ndarray, out: np.ndarray) -> Index:
+    count = U(0)
+    for start in range(U(0), U(len(values)), U(64)):
+        bits = U(0)
+        for i in range(min(U(64), U(len(values)) - start)):
+            bits |= U(values[start + i] > 0) << i
+        while bits:
+            out[count], count, bits = start + lowest_bit(bits), count + U(1), bits & bits - U(1)
+    return np.int64(count)
+
+
+@compiled_as(_list_positive)
+def list_positive(values: np.ndarray, out: np.ndarray) -> int:
+    """List the places of the positive values; returns how many there are."""
+    found = np.flatnonzero(values > 0)
+    out[: len(found)] = found
+    return len(found)
+
+
 def _intersect(
     ids: np.ndarray,
     values: np.ndarray,
@@ -175,16 +225,19 @@ def intersect(
 
 def _partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> Index:
     (a, b), (out_a, out_b) = pairs, out
-    front, back = U(0), U(n)
-    for start in range(0, n, 64):
-        low = bits_within(keys, U(start), U32(0), U32(cut)) & _first_bits(n - start)
-        high = low ^ _first_bits(n - start)
-        while low:
-            i, low = U(start) + lowest_bit(low), low & low - U(1)
-            out_a[front], out_b[front], front = a[i], b[i], front + U(1)
-        while high:
-            i, high, back = U(start) + lowest_bit(high), high & high - U(1), back - U(1)
-            out_a[back], out_b[back] = a[i], b[i]
+    front, back, odd = U(0), U(n), n & 7
+    bits = bits_within(keys, U(0), U32(0), U32(cut))
+    for i in range(U(odd)):
+        out_a[front], out_b[front] = out_a[back - U(1)], out_b[back - U(1)] = a[i], b[i]
+        low = bits >> i & U(1)
+        front, back = front + low, back - U(1) + low
+    for start in range(odd, n, 64):
+        bits = bits_within(keys, U(start), U32(0), U32(cut))
+        for first in range(start, min(start + 64, n), 8):
+            part_eight(a, U(first), bits, out_a, front, back)
+            part_eight(b, U(first), bits, out_b, front, back)
+            low, bits = count_bits(bits & U(255)), bits >> U(8)
+            front, back = front + low, back - U(8) + low
     return np.int64(front)
 
 

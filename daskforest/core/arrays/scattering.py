@@ -78,7 +78,8 @@ def add_quads(placement: Placement, quads: np.ndarray, width: int, sums: np.ndar
     """Add each item's four numbers to the first four columns of its cells."""
     cells, n_lines, items, n = placement
     starts = cells[:n_lines, :n, None].astype(np.int64) * width
-    np.add.at(sums, starts + np.arange(4), np.broadcast_to(quads[items[:n]], (n_lines, n, 4)))
+    amounts = quads.reshape(-1, 4)[items[:n]]
+    np.add.at(sums, starts + np.arange(4), np.broadcast_to(amounts, (n_lines, n, 4)))
 
 
 @step
@@ -101,6 +102,22 @@ def add_to_columns(placement: Placement, source: tuple, width: int, sums: np.nda
     (cells, n_lines, items, n), (columns, amounts) = placement, source
     at = cells[:n_lines, :n].astype(np.int64) * width + columns[items[:n]]
     np.add.at(sums, at, np.broadcast_to(amounts[items[:n]], at.shape))
+
+
+def _count_at(index: np.ndarray, counts: np.ndarray, n: int, totals: np.ndarray) -> None:
+    if len(totals) != 2:
+        add_at(index, counts, n, totals)
+        return
+    both = second = 0  # sums vectorise, and histograms do not
+    for i in range(U(n)):
+        both, second = both + counts[i], second + (counts[i] & -np.int64(index[i]))
+    totals[0], totals[1] = totals[0] + both - second, totals[1] + second
+
+
+@compiled_as(_count_at)
+def count_at(index: np.ndarray, counts: np.ndarray, n: int, totals: np.ndarray) -> None:
+    """`add_at`, for whole numbers."""
+    add_at(index, counts, n, totals)
 
 
 def _add_at(index: np.ndarray, amounts: np.ndarray, n: int, sums: np.ndarray) -> None:

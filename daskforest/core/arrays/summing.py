@@ -102,7 +102,8 @@ def _tabulate(
     first = second = third = fourth = 0
     for i in range(U(len(b))):
         w, x, y, z = formula(a[i], b[i], constants)
-        quads[i, 0], quads[i, 1], quads[i, 2], quads[i, 3] = w, x, y, z
+        place = U(4) * i
+        quads[place], quads[place + U(1)], quads[place + U(2)], quads[place + U(3)] = w, x, y, z
         first, second, third, fourth = first + w, second + x, third + y, fourth + z
     totals[at], totals[at + 1], totals[at + 2], totals[at + 3] = first, second, third, fourth
 
@@ -113,8 +114,8 @@ def tabulate(
 ) -> None:
     """Store the four integers that `formula` makes of each pair, and their totals."""
     a, b = pairs
-    quads[: len(b)] = np.stack(np.broadcast_arrays(*formula(a[: len(b)], b, constants)), axis=1)
-    totals[at : at + 4] = quads[: len(b)].sum(0)
+    table = np.stack(np.broadcast_arrays(*formula(a[: len(b)], b, constants)), axis=1)
+    quads[: table.size], totals[at : at + 4] = table.ravel(), table.sum(0)
 
 
 def _total(formula: Any, a: np.ndarray, b: np.ndarray, constants: Any) -> int:

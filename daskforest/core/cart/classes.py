@@ -6,9 +6,9 @@ import numpy as np
 
 from daskforest.core.arrays.elementwise import apply, fill
 from daskforest.core.arrays.machine import buffer
-from daskforest.core.arrays.moving import take
-from daskforest.core.arrays.scattering import Placement, add_at, add_quads, add_to_columns
-from daskforest.core.arrays.summing import tabulate, total
+from daskforest.core.arrays.moving import list_positive, take
+from daskforest.core.arrays.scattering import Placement, add_quads, add_to_columns, count_at
+from daskforest.core.arrays.summing import tabulate
 from daskforest.core.cart.criteria import Channel, Loss, add_class_bound, term
 from daskforest.core.cart.targets import (
     QUAD,
@@ -26,7 +26,7 @@ from daskforest.core.cart.targets import (
 )
 from daskforest.core.jit import step
 
-I64, U32 = np.int64, np.uint32
+I64, U, U32 = np.int64, np.uint64, np.uint32
 
 
 class Classes(NamedTuple):
@@ -64,11 +64,7 @@ def _measure(target: Classes, rows: np.ndarray, weights: np.ndarray) -> None:
     fill(tally, 0, len(tally), 0)
     for output in range(len(target.labels)):
         take(target.labels[output], rows, len(rows), found[output])
-        if len(tally) == 2:  # sums vectorise, and histograms do not
-            for label in range(2):
-                tally[label] += total(_weight_under, found[output], weights, U32(label))
-        else:
-            add_at(found[output], weights, len(rows), tally)
+        count_at(found[output], weights, len(rows), tally)
 
 
 @step
@@ -78,12 +74,13 @@ def _weight_under(label: Any, w: Any, wanted: Any) -> Any:
 
 @frame_node.register
 def _frame_node(target: Classes) -> Frame:
-    n_outputs, width, mass = len(target.labels), QUAD, 0
-    for label in range(len(target.tally)):
-        held = target.tally[label]
-        target.label_of[width], target.totals[width] = label, held
-        target.column_of[label] = width - QUAD
-        width, mass = width + int(held > 0), mass + held
+    n_outputs, mass = len(target.labels), 0
+    width = QUAD + list_positive(target.tally, target.label_of[QUAD:])
+    for column in range(U(QUAD), U(width)):
+        target.totals[column] = held = target.tally[target.label_of[column]]
+        mass += held
+    for column in range(U(QUAD), U(width)):
+        target.column_of[target.label_of[column]] = column - U(QUAD)
     weight = float(mass // n_outputs)
     unit, impure = target.loss.factor / (weight * n_outputs), width - QUAD > n_outputs
     first_summed, first, stop = QUAD * target.skips_quads, QUAD, width

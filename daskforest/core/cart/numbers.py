@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.elementwise import apply, larger, power_below
+from daskforest.core.arrays.elementwise import apply, larger, power_below, real, whole
 from daskforest.core.arrays.scattering import Placement, add_quads
 from daskforest.core.arrays.summing import survey, tabulate, total
 from daskforest.core.cart.criteria import Channel, Loss, add_number_bound, term
@@ -95,8 +95,8 @@ def _channel_of(target: Numbers, frame: Frame, column: int) -> Channel:
 @step
 def _number_quad(y: Any, w: Any, constants: tuple) -> tuple:
     origin, scale, centre = constants
-    s = I64(w * ((y - origin) * scale))
-    return 1, w, s, larger(s - I64(w * centre), 0)
+    s = whole(real(w) * ((y - origin) * scale))
+    return 1, w, s, larger(s - whole(real(w) * centre), 0)
 
 
 @load_amounts.register

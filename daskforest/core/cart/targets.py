@@ -38,7 +38,7 @@ class Frame(NamedTuple):
 
 
 def make_quads(n_outputs: int, n_rows: int) -> np.ndarray:
-    return buffer(n_outputs, QUAD * n_rows, dtype=np.int64).reshape(n_outputs, -1, QUAD)
+    return buffer(n_outputs, QUAD * n_rows, dtype=np.int64)
 
 
 @varies
