@@ -10,10 +10,10 @@ import numpy as np
 
 from daskforest.core.jit import read_only
 from daskforest.core.layout import Extent, Layout, lay_out, measure_trees
-from daskforest.core.traversal import walk, walking_space
+from daskforest.core.traversal import Top, top_space, walk, walking_space
 from daskforest.core.tree import Tree
 
-_TILE_ROWS = 2**14  # go through one tree while it is in cache
+_TILE_ROWS = 2**16  # go through one tree while it is in cache
 _TILE_CELLS = 2**20
 _NARROW, _WIDE = np.dtype(np.float32), np.dtype(np.float64)
 _NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty(0), np.empty((0, 0), "i4")
@@ -63,6 +63,12 @@ class Forest:
     def _size(self) -> int:
         return sum(tree.__sizeof__() for tree in self.trees)
 
+    @cached_property
+    def mean_depth(self) -> float:
+        """Of the first tree's training rows."""
+        tree = self.trees[0]
+        return float(np.average(tree.node_depths()[~tree.is_split], weights=tree.leaf_rows))
+
     @property
     def width(self) -> int:
         return self.trees[0].width
@@ -92,7 +98,10 @@ class Forest:
             raise ValueError(f"The trees need {extent.n_used} features, but X has {X.shape[1]}.")
         trees = self._first, self._first + len(self)
         tiles = _dense_tiles if isinstance(X, np.ndarray) else _sparse_tiles
+        tops: dict[np.dtype, Top] = {}
         for rows, tile, gaps in tiles(X, extent):
+            if tile.dtype not in tops:  # no later tile is longer
+                tops[tile.dtype] = top_space(len(tile), extent.n_used, len(self), tile.dtype)
             block = read_only(tile), tile if extent.n_spare else np.empty((0, 0), tile.dtype), gaps
             picks = _NO_MASK if mask is None else mask[:, rows].copy()
             walk(
@@ -103,6 +112,7 @@ class Forest:
                 sums[rows].ravel(),
                 leaves[rows],
                 space,
+                tops[tile.dtype],
             )
 
 

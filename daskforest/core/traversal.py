@@ -1,14 +1,19 @@
 """The one walk down the trees.
 
 Rows step down together, a level at a time and without branches, so the processor overlaps their
-cache misses and has nothing to mispredict.
+cache misses and has nothing to mispredict. The top of a tree has so few nodes that it is quicker
+still to test every row at all of them, with vector instructions, in a copy of the rows by column.
 """
+
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.machine import PADDING
+from daskforest.core.arrays.machine import ENTRANTS, PADDING
 from daskforest.core.arrays.moving import partition
 from daskforest.core.arrays.scattering import add_at
+from daskforest.core.arrays.selecting import tournament, transpose
 from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, ROOT, Layout
 
@@ -18,8 +23,49 @@ _STEPS = 4  # between looks at which rows have arrived
 ROWS, NODES, _ARRIVED, DONE_ROWS, DONE_NODES = 0, 2, 4, 5, 6  # the first two are double
 
 
+_LINE = GROUP + 16  # between a group's columns, so that they do not share cache sets
+_COLUMNS_A_TREE = 1.5  # can be copied in the time that the top of a tree saves
+
+
+class Top(NamedTuple):
+    """A tree's first levels, complete and numbered from 1, and the rows that go through them."""
+
+    offsets: np.ndarray  # of each node's column
+    thresholds: np.ndarray
+    nodes: np.ndarray
+    columns: np.ndarray  # for each group of rows in turn; empty if the copy would not pay
+
+
 def walking_space() -> tuple[np.ndarray, np.ndarray]:
     return np.empty((7, GROUP + PADDING), np.uint32), np.empty(GROUP)
+
+
+def top_space(n_rows: int, n_columns: int, n_trees: int, dtype: np.dtype) -> Top:
+    if n_rows < ENTRANTS or n_columns > _COLUMNS_A_TREE * n_trees:
+        return _no_top(dtype)
+    offsets, thresholds = np.empty(ENTRANTS, np.int64), np.empty(ENTRANTS, dtype)
+    columns = np.zeros(-(-n_rows // GROUP) * n_columns * _LINE, dtype)
+    return Top(offsets, thresholds, np.empty(2 * ENTRANTS, np.uint32), columns)
+
+
+@cache
+def _no_top(dtype: np.dtype) -> Top:
+    return Top(*(np.empty(0, kind) for kind in (np.int64, dtype, np.uint32, dtype)))
+
+
+@step
+def _read_top(nodes: tuple, n_used: int, gaps: bool, top: Top) -> None:
+    """Rows stop early at a leaf, at a spare column, and where gaps would go left."""
+    words, floats, column_bits = nodes
+    top.nodes[1] = ROOT
+    for place in range(1, ENTRANTS):
+        node = U(top.nodes[place])
+        link, threshold = U(words[U(2) * node + U(1)]), floats[U(2) * node]
+        column, left = link & ((U(1) << column_bits) - U(1)), link >> (column_bits + U(1))
+        stops = np.isnan(threshold) | (column >= U(n_used)) | (link >> column_bits & U(gaps) > 0)
+        top.offsets[place], top.thresholds[place] = 0 if stops else column * U(_LINE), threshold
+        top.nodes[2 * place] = node if stops else left
+        top.nodes[2 * place + 1] = node if stops else left + U(1)
 
 
 @step
@@ -127,6 +173,7 @@ def walk(
     sums: np.ndarray,
     leaves: np.ndarray,
     space: tuple[np.ndarray, np.ndarray],
+    top: Top,
 ) -> None:
     """Walk a range of trees, in order, and add to flat `sums`, or fill `leaves` if it has rows.
 
@@ -134,20 +181,28 @@ def walk(
     it may hold NaN). `mask`, unless empty, picks the rows for each tree.
     """
     X, writable, gaps = block
-    lists, blind = space[0], 0
+    lists, blind, n_used = space[0], 0, layout.n_used
+    rounds = top.offsets, top.thresholds, top.nodes
+    for start in range(0, len(X) * (len(top.columns) > 0), GROUP):
+        columns = top.columns[start // GROUP * n_used * _LINE :]
+        transpose(X[start : start + GROUP], n_used, _LINE, columns)
     for tree in range(trees[0], trees[1]):
         first, place = 2 * layout.starts[tree, FIRST_NODE], U(tree - trees[0])
         nodes = layout.words[first:], layout.floats[first:], U(layout.column_bits)
+        if len(top.columns):
+            _read_top(nodes, n_used, gaps, top)
         for start in range(0, len(X), GROUP):
             n = min(GROUP, len(X) - start)
             _place_levels(layout, tree, writable, start, start + n)
             rows, at = lists[ROWS], lists[NODES]
             for i in range(U(n)):
                 rows[i], at[i] = U(start) + i, ROOT
+            if len(top.columns):
+                tournament(top.columns, start // GROUP * n_used * _LINE, n, rounds, at)
             if len(mask):
                 picks, size, n = mask[place, start:], n, 0
                 for i in range(U(size)):
-                    rows[U(n)] = U(start) + i
+                    rows[U(n)], at[U(n)] = U(start) + i, at[i]
                     n += picks[i]
             blind = descend(nodes, X, n, blind, lists, gaps)
             if len(leaves):

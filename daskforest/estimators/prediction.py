@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from daskforest.core.tree import Tree
 from daskforest.graph.blocks import is_lazy
-from daskforest.graph.mapping import Walk, map_forest
+from daskforest.graph.mapping import WALK_STEPS, Walk, map_forest
 from daskforest.tables import containers, outputs
 
 
@@ -47,7 +47,7 @@ def map_rows(
         finish=last_step,
         meta=meta,
         n_jobs=model.n_jobs,
-        cost=cost,
+        cost=cost * max(fitted.forest.mean_depth / WALK_STEPS, 1),
         label=label,
     )
 

@@ -20,6 +20,7 @@ from daskforest.graph.tasks import share, tasks
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
 
 # Work is counted in walks of one row down one tree.
+WALK_STEPS = 20  # trees on sparse columns are far deeper, and count for more
 THREADED_WALKS = 150_000  # less is done before threads have started
 TASK_WALKS = 20_000_000  # a fraction of a second, so that progress shows and Ctrl-C is prompt
 FOREST_SHARE = 0.1  # of a worker's memory; it also holds the walking layout and a copy in transit

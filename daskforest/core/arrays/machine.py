@@ -13,6 +13,7 @@ from numba.extending import intrinsic, models, register_model
 
 LANES = 16  # elementwise loops run on to a multiple of this
 PADDING = 64  # the most that a loop reads or writes past the end; buffers have this to spare
+ENTRANTS, KNOCKOUT_LANES = 32, 16
 _intrinsic: Any = intrinsic  # callers leave out the first argument, the typing context
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -214,6 +215,32 @@ def wrapped_extent(_: Any, keys: Any, n: Any, origin: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, results)
 
     return types.UniTuple(types.uint32, 2)(keys, types.int64, types.uint32), generate
+
+
+@_intrinsic
+def knock_out(_: Any, values: Any, first: Any, rounds: Any, out: Any, place: Any) -> Any:
+    """KNOCKOUT_LANES items of `tournament`, from `first` in the flat `values`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        tables = list(zip(rounds, cgutils.unpack_tuple(builder, args[2]), strict=True))
+        floats = ir.VectorType(context.get_value_type(values.dtype), KNOCKOUT_LANES)
+
+        def winner(match: int) -> Any:
+            def entry(table: int, at: int) -> Any:
+                return builder.load(_pointer(context, builder, *tables[table], _I64(at)))
+
+            if match >= ENTRANTS:
+                return _spread(builder, entry(2, match), KNOCKOUT_LANES)
+            first, second = winner(2 * match), winner(2 * match + 1)
+            at = builder.add(entry(0, match), args[1])
+            ours = builder.load(_pointer(context, builder, values, args[0], at, floats), align=4)
+            bar = _spread(builder, entry(1, match), KNOCKOUT_LANES)
+            return builder.select(builder.fcmp_ordered("<=", ours, bar), first, second)
+
+        result = winner(1)
+        builder.store(result, _pointer(context, builder, out, args[3], args[4], result.type), 4)
+
+    return types.none(values, types.int64, rounds, out, types.int64), generate
 
 
 @_intrinsic
