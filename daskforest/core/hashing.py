@@ -1,5 +1,7 @@
 """Random numbers as pure functions of a key, so that no draw depends on who makes it or when."""
 
+from typing import Any
+
 import numpy as np
 
 from daskforest.core.jit import step
@@ -8,7 +10,7 @@ U = np.uint64
 
 
 @step
-def derive(key: np.uint64, index: int) -> np.uint64:
+def derive(key: np.uint64, index: Any) -> Any:
     """The `index`-th 64 random bits of `key` (SplitMix64), fit to be a key in their turn."""
     bits = U(key) + (U(index) + U(1)) * U(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> U(30))) * U(0xBF58476D1CE4E5B9)

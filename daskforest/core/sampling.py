@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskforest.core.arrays.elementwise import count_bits
 from daskforest.core.hashing import BAG, U, derive, subkey, uniform
 from daskforest.core.jit import kernel, step
 
@@ -44,8 +45,8 @@ class Bag(NamedTuple):
     unit: float
 
 
-def tree_key(seed: int, index: int) -> int:
-    return subkey(subkey(seed, 0), index)
+def tree_keys(seed: int, start: int, stop: int) -> list[int]:
+    return derive(U(subkey(seed, 0)), np.arange(start, stop)).tolist()
 
 
 def weight_unit(max_weight: float, n_rows: int) -> float:
@@ -97,7 +98,7 @@ class Sampler:
         if self._units is not None and not drawn_by_weight:
             weights, unit = weights * self._units, self.sampling.weight_unit
         rows = (weights > 0).nonzero()[0]
-        return Bag(rows.astype(np.uint32), weights[rows].astype(np.int64), unit)
+        return Bag(rows.astype(np.uint32), weights.take(rows).astype(np.int64), unit)
 
     def _draw(self, key: int, first_ticket: int, n_holders: int) -> np.ndarray:
         counts, ends = np.zeros(n_holders, np.uint32), self._ticket_ends
@@ -106,18 +107,17 @@ class Sampler:
         stop = int(ends[-1]) if len(ends) else start + int(n_holders)
         if stop > n_tickets:
             raise ValueError("These are more rows, or more weight, than the trees drew from.")
-        bag_key = U(subkey(key, BAG))
         if self.sampling.replace:
             stripes = np.empty(min(n_draws // _DRAWS_PER_STRIPE + 1, n_tickets), np.int64)
-            _draw_with_replacement(bag_key, n_draws, n_tickets, start, stop, ends, stripes, counts)
+            _draw_with_replacement(U(key), n_draws, n_tickets, start, stop, ends, stripes, counts)
         else:
-            _draw_without_replacement(bag_key, n_draws, n_tickets, start, stop, ends, counts)
+            _draw_without_replacement(U(key), n_draws, n_tickets, start, stop, ends, counts)
         return counts
 
 
 @kernel
 def _draw_with_replacement(
-    key: np.uint64,
+    tree_key: np.uint64,
     n_draws: int,
     n_tickets: int,
     start: int,
@@ -126,7 +126,7 @@ def _draw_with_replacement(
     stripes: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    width, span = (n_tickets - 1) // len(stripes) + 1, 1
+    key, width, span = derive(tree_key, BAG), (n_tickets - 1) // len(stripes) + 1, 1
     while span < len(stripes):
         span *= 2
     stripes[0] = n_draws
@@ -151,7 +151,7 @@ def _draw_with_replacement(
 
 @kernel
 def _draw_without_replacement(
-    key: np.uint64,
+    tree_key: np.uint64,
     n_draws: int,
     n_tickets: int,
     start: int,
@@ -160,7 +160,7 @@ def _draw_without_replacement(
     counts: np.ndarray,
 ) -> None:
     """A ticket is drawn if a keyed shuffle (a Feistel network) puts it among the first."""
-    bits = 3
+    key, bits = derive(tree_key, BAG), 3
     while 4**bits < n_tickets:
         bits += 1
     mask, holder = 2**bits - 1, 0
@@ -198,16 +198,8 @@ def _binomial(key: np.uint64, n: int, numerator: int, denominator: int) -> int:
         settled = 0
         for first in range(0, n, 64):
             coins = derive(key, words) >> U(max(0, first + 64 - n))
-            settled, words = settled + _count_bits(coins), words + 1
+            settled, words = settled + np.int64(count_bits(coins)), words + 1
         n, numerator = n - settled, 2 * numerator
         if numerator >= denominator:
             below, numerator = below + settled, numerator - denominator
     return below
-
-
-@step
-def _count_bits(word: np.uint64) -> int:
-    count = 0
-    while word:  # LLVM knows this loop as one instruction
-        word, count = word & (word - U(1)), count + 1
-    return count

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskforest.core.analysis.quantiles import LeafSamples, join_leaf_samples
 from daskforest.core.forest import Forest
-from daskforest.core.sampling import tree_key
+from daskforest.core.sampling import tree_keys
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
 from daskforest.estimators.auto_size import grow_enough
@@ -113,7 +113,7 @@ class Training:
 
     def grow(self, settings: TreeSettings, start: int, stop: int) -> list[Tree]:
         """The trees numbered from `start` up to `stop`."""
-        return self._trainer.grow(settings, [tree_key(self.seed, n) for n in range(start, stop)])
+        return self._trainer.grow(settings, tree_keys(self.seed, start, stop))
 
     def finish(self, model: Any, trees: list[Tree]) -> Fitted:
         """The fitted state for `trees`, which begin with those of a warm start's earlier fit."""

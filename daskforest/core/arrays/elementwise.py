@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.arrays.machine import LANES, elements
+from daskforest.core.arrays.machine import LANES, elements, population
 from daskforest.core.jit import compiled_as, step
 
 U, F = np.uint64, np.float64
@@ -19,6 +19,11 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
 @compiled_as(lambda a, b: a if a > b else b)
 def larger(a: Any, b: Any) -> Any:
     return np.where(a > b, a, b)[()]
+
+
+@compiled_as(lambda word: population(word))
+def count_bits(word: Any) -> Any:
+    return int(word).bit_count()
 
 
 # These two convert through the bits of 2**52, since few processors have SIMD for the conversions.

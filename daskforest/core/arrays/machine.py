@@ -142,7 +142,7 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 
 @_intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
+def population(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ctpop(args[0])
 

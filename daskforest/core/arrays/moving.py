@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.arrays.machine import bits_within, count_bits, load_word, lowest_bit, part_eight, wrapped_extent
+from daskforest.core.arrays.machine import (
+    bits_within,
+    load_word,
+    lowest_bit,
+    part_eight,
+    population,
+    wrapped_extent,
+)
 from daskforest.core.jit import Index, compiled_as, step, subroutine
 
 U, U32 = np.uint64, np.uint32
@@ -236,7 +243,7 @@ def _partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> 
         for first in range(start, min(start + 64, n), 8):
             part_eight(a, U(first), bits, out_a, front, back)
             part_eight(b, U(first), bits, out_b, front, back)
-            low, bits = count_bits(bits & U(255)), bits >> U(8)
+            low, bits = population(bits & U(255)), bits >> U(8)
             front, back = front + low, back - U(8) + low
     return np.int64(front)
 
