@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.elementwise import count_bits
+from daskforest.core.arrays.moving import list_positive, take
 from daskforest.core.hashing import BAG, U, derive, subkey, uniform
 from daskforest.core.jit import kernel, step
 
@@ -43,6 +44,18 @@ class Bag(NamedTuple):
     rows: np.ndarray
     weights: np.ndarray
     unit: float
+
+
+class BagSpace(NamedTuple):
+    """Room to draw in. Workers return freed memory at once, so reusing it spares page faults."""
+
+    counts: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray
+
+
+def bag_space(n_rows: int) -> BagSpace:
+    return BagSpace(*(np.empty(n_rows, dtype) for dtype in (np.uint32, np.uint32, np.int64)))
 
 
 def tree_keys(seed: int, start: int, stop: int) -> list[int]:
@@ -81,27 +94,31 @@ class Sampler:
             tickets = _tickets(self._units, sampling.replace)
             self._ticket_ends = population.first_ticket + np.cumsum(tickets, dtype=np.int64)
 
-    def counts(self, key: int) -> np.ndarray:
+    def counts(self, key: int, space: BagSpace | None = None) -> np.ndarray:
         """How often the tree draws each row."""
         n_rows, _, groups, first_ticket = self.population
         if not self.sampling.n_draws:
             return np.ones(n_rows, np.uint32)
         if groups is None:
-            return self._draw(key, first_ticket, n_rows)
-        return np.append(self._draw(key, 0, self.sampling.n_tickets), np.uint32(0))[groups]
+            counts = np.empty(n_rows, np.uint32) if space is None else space.counts
+            return self._draw(key, first_ticket, counts)
+        by_group = self._draw(key, 0, np.empty(self.sampling.n_tickets, np.uint32))
+        return np.append(by_group, np.uint32(0))[groups]
 
-    def bag(self, key: int) -> Bag:
-        weights, unit = self.counts(key), 1.0
+    def bag(self, key: int, space: BagSpace | None = None) -> Bag:
+        """A bag drawn in `space` lasts until the next one is."""
+        space = space or bag_space(self.population.n_rows)
+        weights, unit = self.counts(key, space), 1.0
         drawn_by_weight = (
             self.sampling.n_draws and self.sampling.replace and self.population.groups is None
         )
         if self._units is not None and not drawn_by_weight:
             weights, unit = weights * self._units, self.sampling.weight_unit
-        rows = (weights > 0).nonzero()[0]
-        return Bag(rows.astype(np.uint32), weights.take(rows).astype(np.int64), unit)
+        n = _list_drawn(weights, space.rows, space.weights)
+        return Bag(space.rows[:n], space.weights[:n], unit)
 
-    def _draw(self, key: int, first_ticket: int, n_holders: int) -> np.ndarray:
-        counts, ends = np.zeros(n_holders, np.uint32), self._ticket_ends
+    def _draw(self, key: int, first_ticket: int, counts: np.ndarray) -> np.ndarray:
+        counts[:], ends, n_holders = 0, self._ticket_ends, len(counts)
         n_draws, n_tickets = int(self.sampling.n_draws), int(self.sampling.n_tickets)
         start = int(first_ticket)
         stop = int(ends[-1]) if len(ends) else start + int(n_holders)
@@ -113,6 +130,13 @@ class Sampler:
         else:
             _draw_without_replacement(U(key), n_draws, n_tickets, start, stop, ends, counts)
         return counts
+
+
+@kernel
+def _list_drawn(amounts: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> int:
+    n = list_positive(amounts, rows)
+    take(amounts, rows, n, weights)
+    return n
 
 
 @kernel

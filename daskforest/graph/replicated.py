@@ -24,10 +24,10 @@ from daskforest.graph.workers import check_version
 
 RANK_CELLS = 1 << 16  # ranked in about the time that a task takes to schedule
 
-# A tree's work is counted in rows x features tried x depth. A task gets about 50 times the work
+# A tree's work is counted in rows x features tried x depth. A task gets at least 50 times the work
 # that scheduling it costs.
 THREAD_TASK_WORK = 12_000_000
-CLUSTER_TASK_WORK = 30_000_000
+CLUSTER_TASK_WORK = 90_000_000
 SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
 
 

@@ -1,6 +1,7 @@
 """Bootstrap plus tree: everything that one task does."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,18 @@ from daskforest.core.cart.levels import LevelCodes, with_level_orders
 from daskforest.core.cart.medians import MEDIAN_WEIGHT_BITS
 from daskforest.core.cart.ranks import RankedTable, frozen
 from daskforest.core.cart.weighting import balance, class_weights, coarsen
-from daskforest.core.sampling import Sampler
+from daskforest.core.sampling import BagSpace, Sampler, bag_space
 from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
+
+
+class _Tools(NamedTuple):
+    """One thread's working space."""
+
+    settings: TreeSettings
+    grower: Grower
+    levels: LevelCodes
+    bag_space: BagSpace
 
 
 class TrainingTable:
@@ -21,7 +31,7 @@ class TrainingTable:
     def __init__(self, ranked: RankedTable, y: np.ndarray, sampler: Sampler) -> None:
         self.ranked, self.y, self.sampler = frozen(ranked), y, sampler
         # Fresh working space costs a page fault for every page, so tasks hand theirs on.
-        self._idle: list[tuple[TreeSettings, Grower, LevelCodes]] = []
+        self._idle: list[_Tools] = []
 
     def __reduce__(self) -> tuple:
         return TrainingTable, (self.ranked, self.y, self.sampler)
@@ -32,9 +42,9 @@ class TrainingTable:
     def grow_trees(self, settings: TreeSettings, keys: Iterable[int]) -> list[Tree]:
         """Draw a bag and grow a tree for each key."""
         y, trees = self.y, []
-        _, grower, levels = tools = self._tools_for(settings)
+        _, grower, levels, space = tools = self._tools_for(settings)
         for key in keys:
-            bag = self.sampler.bag(key)
+            bag = self.sampler.bag(key, space)
             if settings.balance_classes:
                 bag = balance(bag, y, class_weights(bag, y, settings.n_classes))
             if settings.criterion == "absolute_error":
@@ -46,12 +56,13 @@ class TrainingTable:
         self._idle.append(tools)
         return trees
 
-    def _tools_for(self, settings: TreeSettings) -> tuple[TreeSettings, Grower, LevelCodes]:
+    def _tools_for(self, settings: TreeSettings) -> _Tools:
         try:
             tools = self._idle.pop()
-            if tools[0] == settings:
+            if tools.settings == settings:
                 return tools
         except IndexError:
             pass
         parts = self.ranked, self.y, settings
-        return settings, Grower(*parts, len(self.y)), LevelCodes(*parts)
+        n_rows = len(self.y)
+        return _Tools(settings, Grower(*parts, n_rows), LevelCodes(*parts), bag_space(n_rows))

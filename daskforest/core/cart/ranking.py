@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.core.arrays.machine import buffer
 from daskforest.core.cart.ranks import DenseRanks, RankedTable, SparseRanks
 from daskforest.core.cart.records import FEATURE
 from daskforest.core.jit import kernel
@@ -109,8 +110,8 @@ def _rank_by_sorting(
     # Sorting values that carry their row in their lowest bits is far quicker than an argsort.
     batch, row_mask = max(1, _BATCH_VALUES // len(X)), 2 ** len(X).bit_length() - 1
     group = max(batch, _LEAST_COLUMNS)
-    line_space = np.empty((min(group, len(columns)), len(X)), values.dtype)
-    tag_space = np.empty((min(batch, len(columns)), len(X)), np.int64)
+    line_space = _space(min(group, len(columns)), len(X), values.dtype)
+    tag_space = _space(min(batch, len(columns)), len(X), np.int64)
     counts, filled = np.empty(len(columns), np.int64), 0
     for first in range(0, len(columns), group):
         lines = _read_columns(X, columns[first : first + group], line_space)
@@ -126,6 +127,11 @@ def _rank_by_sorting(
             filled += _number_values(lines[ours], row_mask, tags, out)
         _pack(ranks, packed, packed.shape[1] - width * (len(columns) - first), width)
     return counts
+
+
+def _space(n_lines: int, length: int, dtype: Any) -> np.ndarray:
+    """A large buffer goes back to the system when freed, and so adds nothing to a fit's peak."""
+    return buffer(n_lines * length, dtype=dtype)[: n_lines * length].reshape(n_lines, length)
 
 
 def _read_columns(X: np.ndarray, columns: np.ndarray, space: np.ndarray) -> np.ndarray:

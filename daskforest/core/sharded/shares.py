@@ -12,7 +12,7 @@ import numpy as np
 
 from daskforest.core.cart.weighting import balance
 from daskforest.core.jit import read_only
-from daskforest.core.sampling import Bag, Sampler
+from daskforest.core.sampling import Bag, Sampler, bag_space
 from daskforest.core.sharded.reading import UNORDERED, Block, LevelOrders, read_lines
 from daskforest.core.tree import narrowed
 
@@ -56,10 +56,12 @@ class Move(NamedTuple):
 
 
 def draw_shares(sampler: Sampler, keys: Iterable[int]) -> Shares:
-    bags = ((key, sampler.bag(key)) for key in keys)
-    return Shares(
-        {(key, 0): Share(b.rows, narrowed(b.weights), b.unit) for key, b in bags if len(b.rows)}
-    )
+    by_node, space = {}, bag_space(sampler.population.n_rows)
+    for key in keys:
+        rows, weights, unit = sampler.bag(key, space)
+        if len(rows):
+            by_node[key, 0] = Share(rows.copy(), narrowed(weights), unit)
+    return Shares(by_node)
 
 
 def make_moves(block: Block, shares: Shares, moves: Iterable[Move]) -> Shares:
