@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.elementwise import count_bits
-from daskforest.core.arrays.moving import list_positive, take
+from daskforest.core.arrays.moving import take
+from daskforest.core.arrays.selecting import list_positive
 from daskforest.core.hashing import BAG, U, derive, subkey, uniform
 from daskforest.core.jit import kernel, step
 
@@ -222,7 +223,7 @@ def _binomial(key: np.uint64, n: int, numerator: int, denominator: int) -> int:
         settled = 0
         for first in range(0, n, 64):
             coins = derive(key, words) >> U(max(0, first + 64 - n))
-            settled, words = settled + np.int64(count_bits(coins)), words + 1
+            settled, words = settled + count_bits(coins), words + 1
         n, numerator = n - settled, 2 * numerator
         if numerator >= denominator:
             below, numerator = below + settled, numerator - denominator

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.machine import ENTRANTS, PADDING
-from daskforest.core.arrays.moving import partition
+from daskforest.core.arrays.moving import partition, transpose
 from daskforest.core.arrays.scattering import add_at
-from daskforest.core.arrays.selecting import tournament, transpose
+from daskforest.core.arrays.tournament import tournament
 from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, ROOT, Layout
 

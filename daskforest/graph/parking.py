@@ -9,11 +9,10 @@ import mmap
 import pickle
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
+from weakref import WeakValueDictionary, finalize
 
 from distributed import WorkerPlugin
 from distributed.protocol import dask_deserialize, dask_serialize
@@ -21,38 +20,23 @@ from distributed.protocol import dask_deserialize, dask_serialize
 from daskforest.graph.tasks import Wrapped, unwrapped
 
 ALIGNMENT = 64
+_by_file: "WeakValueDictionary[str, Parked]" = WeakValueDictionary()
 
 
-class Parking(WorkerPlugin):
-    """Parks the results of the tasks whose names hold its `mark`."""
-
-    def __init__(self) -> None:
-        self.mark = uuid4().hex
-        self.name = f"daskforest-{self.mark}"
-
-    def setup(self, worker: Any) -> None:
-        self._values, self._folder = worker.data, Path(worker.local_directory, self.name)
-        self._files: dict[Any, Path] = {}
-        self._numbers = count()
-        self._folder.mkdir(exist_ok=True)
-
-    def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
-        if start == "memory" != finish and key in self._files:
-            with suppress(PermissionError):  # Windows keeps a mapped file until the teardown
-                self._files.pop(key).unlink()
-        elif finish == "memory" != start and self.mark in str(key):
-            self._files[key] = file = self._folder / str(next(self._numbers))
-            self._values[key] = _park(unwrapped(self._values[key]), file)
-
-    def teardown(self, worker: Any) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-
-@dataclass(frozen=True)
 class Parked(Wrapped):
-    file: str
-    pickled: bytes  # all but the arrays' contents
-    spans: list[tuple[int, int]]  # of those, in the file
+    """A value whose arrays are in a file, which lasts as long as this object does."""
+
+    def __init__(self, value: Any, path: Path) -> None:
+        self.file, self._spans = str(path), []
+        _by_file[self.file] = self
+        finalize(self, _remove, path)
+        buffers: list[pickle.PickleBuffer] = []
+        self._pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
+        with path.open("wb") as file:
+            for buffer in buffers:
+                self._spans.append(slice(start := file.tell(), start + file.write(buffer.raw())))
+                file.write(bytes(ALIGNMENT - file.tell() % ALIGNMENT))
+            file.write(b"\0")  # an empty file cannot be mapped
 
     def __reduce__(self) -> tuple:
         return unwrapped, (self.unwrap(),)
@@ -60,27 +44,47 @@ class Parked(Wrapped):
     def unwrap(self) -> Any:
         with open(self.file, "rb") as file:
             contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        return pickle.loads(self.pickled, buffers=[contents[a:b] for a, b in self.spans])
+        return pickle.loads(self._pickled, buffers=[contents[span] for span in self._spans])
 
 
-def _park(value: Any, path: Path) -> Parked:
-    buffers: list[pickle.PickleBuffer] = []
-    pickled, spans = pickle.dumps(value, 5, buffer_callback=buffers.append), []
-    with path.open("wb") as file:
-        for buffer in buffers:
-            start = file.tell()
-            spans.append((start, start + file.write(buffer.raw())))
-            file.write(bytes(ALIGNMENT - file.tell() % ALIGNMENT))
-    return Parked(str(path), pickled, spans)
+class Parking(WorkerPlugin):
+    """Parks the results of the tasks whose names hold its `mark`, wherever they arrive.
+
+    The scheduler keeps their true sizes, and so does not move them lightly.
+    """
+
+    def __init__(self) -> None:
+        self.mark = uuid4().hex
+        self.name = f"daskforest-{self.mark}"
+
+    def setup(self, worker: Any) -> None:
+        self._values, self._folder = worker.data, Path(worker.local_directory, self.name)
+        self._held: dict[Any, Parked] = {}  # also while Dask has spilled them
+        self._folder.mkdir(exist_ok=True)
+
+    def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
+        if finish != "memory":
+            self._held.pop(key, None)
+        elif self.mark in str(key) and key not in self._held:
+            parked = Parked(unwrapped(self._values[key]), self._folder / uuid4().hex)
+            self._values[key] = self._held[key] = parked
+
+    def teardown(self, worker: Any) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # gone with its folder, or still mapped on Windows
+        path.unlink()
 
 
 @dask_serialize.register(Parked)
 def _spill(parked: Parked, context: dict | None = None) -> tuple[dict, list]:
     if context:  # it is bound for another process, so leave it to pickle
         raise NotImplementedError
-    return vars(parked).copy(), []
+    return {"file": parked.file}, []
 
 
 @dask_deserialize.register(Parked)
 def _unspill(header: dict, frames: list) -> Parked:
-    return Parked(**header)
+    return _by_file[header["file"]]

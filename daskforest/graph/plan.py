@@ -17,6 +17,10 @@ TABLE_COPIES = 4  # encoding holds the rows, their ranks in pieces and the joine
 GROWER_ROW_BYTES = 200  # a thread's working space
 TASK_SHARE = 1 / 3  # of the usable memory; the rest holds shards, or rows that wait their turn
 MOST_TASK_BYTES = 1 << 29  # larger nodes are ranked no faster, and leave threads idle
+MOST_TREES = 128  # in flight
+SHARE_BYTES = 4  # for each row that a tree in flight has drawn
+LEAST_ROUND_BYTES = 1 << 25  # of answers, which are a fraction of that until they are merged
+WAVE_LOADS = 32  # a wave costs a pass over the table, and tasks as the square of its loads
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,17 @@ class Plan:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class ShardSizes:
+    """The most that the sharded plan takes on at a time."""
+
+    task_rows: int  # gathered by one task
+    shard_rows: int
+    round_bytes: int  # of the answers to one pass
+    wave_loads: int  # tasks whose rows are gathered in one pass
+    trees: int
 
 
 def configured_task_memory() -> int | None:
@@ -43,14 +58,18 @@ def configured_task_memory() -> int | None:
     return n_bytes
 
 
-def task_rows(capacity: Capacity, row_bytes: float) -> int:
-    """The most rows that one task of the sharded plan may gather."""
-    return _rows_in_a_task(capacity, row_bytes, _working_bytes(1, row_bytes, 1))
-
-
-def shard_rows(capacity: Capacity, row_bytes: float) -> int:
-    """The most rows to keep as one shard, with room for the sums made from it."""
-    return _rows_in_a_task(capacity, row_bytes, 1.5 * row_bytes)
+def shard_sizes(n_rows: int, table_bytes: int, drawn_rows: int, capacity: Capacity) -> ShardSizes:
+    row_bytes = table_bytes / n_rows
+    task_rows = _rows_in_a_task(capacity, row_bytes, _working_bytes(1, row_bytes, 1))
+    shard_rows = _rows_in_a_task(capacity, row_bytes, 1.5 * row_bytes)  # with its sums
+    round_bytes = max(int(task_rows * row_bytes), LEAST_ROUND_BYTES)
+    # Two waves of rows are in flight, which take about half the table's bytes. So do the trees'
+    # shares, unless that would leave threads or memory idle.
+    wave_loads = max(min(n_rows // (4 * task_rows), WAVE_LOADS), 2 * capacity.n_threads)
+    room = max(table_bytes // 2, (capacity.total_memory or 0) // 20, round_bytes)
+    to_fill_a_wave = -(-wave_loads * task_rows // n_rows)
+    trees = max(min(room // (SHARE_BYTES * drawn_rows), MOST_TREES), to_fill_a_wave)
+    return ShardSizes(task_rows, shard_rows, round_bytes, wave_loads, trees)
 
 
 def _rows_in_a_task(capacity: Capacity, row_bytes: float, working_row_bytes: float) -> int:

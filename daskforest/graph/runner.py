@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from math import inf
 from typing import Any, Self
@@ -93,9 +93,10 @@ class Runner:
         if table_bytes > PARKED_SHARE * (self.capacity.total_memory or inf):
             from daskforest.graph.parking import Parking
 
-            self.client.register_plugin(parking := Parking())
-            self._exit_stack.callback(self.client.unregister_worker_plugin, parking.name)
+            parking = Parking()
             self._parking_mark = f"-{parking.mark}"
+            self._exit_stack.callback(_tell, self.client.unregister_worker_plugin, parking.name)
+            _tell(self.client.register_plugin, parking)
 
     def parked(self, name: str) -> str:
         """The name for tasks whose results are large, and wait long for their turn."""
@@ -122,6 +123,11 @@ class Runner:
             for future in futures:
                 future.release()
         return [results[future.key] for future in futures]
+
+
+def _tell(broadcast: Callable, message: Any) -> None:
+    with suppress(OSError):  # a worker that has just died need not hear it
+        broadcast(message)
 
 
 def run_on_threads(

@@ -16,7 +16,8 @@ def forest_for(criterion, seed):
     y[X[:, 3] % 3 == 0] = 0
     levels = (0, 0, 2, 7, 200, 0, 0, 0, 0)
     settings = TreeSettings(criterion, 3, n_classes, levels, min_samples_split=5)
-    return Forest(grow(X, y, settings, sampler_for(500), key) for key in range(5))
+    # Enough trees that their tops are tested by column; a slice of them has too few.
+    return Forest(grow(X, y, settings, sampler_for(500), key) for key in range(8))
 
 
 @pytest.mark.parametrize("criterion", ["gini", "squared_error"])
@@ -29,10 +30,10 @@ def test_the_walk_follows_the_stored_trees(criterion, seed, dtype):
     values = [tree.node_values()[at] for tree, at in zip(forest.trees, leaves, strict=True)]
     for rows in (X, np.asfortranarray(X), scipy.sparse.csr_array(X)):
         np.testing.assert_array_equal(forest.leaves(rows), leaves.T)
-        np.testing.assert_array_equal(forest.predict(rows), sum(values) / 5)
+        np.testing.assert_array_equal(forest.predict(rows), sum(values) / 8)
     np.testing.assert_array_equal(forest[1:4][1:].leaves(X), leaves.T[:, 2:4])
 
-    mask, sums = np.random.default_rng(0).random((5, 700)) < 0.4, np.zeros((700, forest.width))
+    mask, sums = np.random.default_rng(0).random((8, 700)) < 0.4, np.zeros((700, forest.width))
     pickle.loads(pickle.dumps(forest)).add_values(X, sums, mask)
     np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
 

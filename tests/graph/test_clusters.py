@@ -3,6 +3,7 @@
 import _thread
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -163,7 +164,16 @@ def test_grid_search_on_joblibs_dask_backend(make_client, table, plan):
     np.testing.assert_array_equal(*(s.cv_results_["mean_test_score"] for s in (found, expected)))
 
 
+@pytest.fixture
+def interruptible():
+    """Shells start background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
+@pytest.mark.usefixtures("interruptible")
 def test_a_stopped_fit_leaves_nothing_behind(make_client, monkeypatch, table, plan, failure):
     scheduler = make_client(processes=False).cluster.scheduler
     model = classifier(2).fit(*table)

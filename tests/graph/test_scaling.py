@@ -123,4 +123,4 @@ def test_progress_shows_only_when_asked_or_watched(table, capsys, monkeypatch):
 def test_more_rows_than_one_task_can_number_are_sharded():
     unlimited = workers.Capacity(2)
     assert plan.choose_plan(2**31, 2**33, unlimited, on_cluster=True).kind == "sharded"
-    assert plan.task_rows(unlimited, row_bytes=4) <= plan.MOST_REPLICATED_ROWS
+    assert plan.shard_sizes(2**31, 2**33, 2**31, unlimited).task_rows <= plan.MOST_REPLICATED_ROWS

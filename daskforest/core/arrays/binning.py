@@ -110,19 +110,3 @@ def widen_ranges(values: np.ndarray, cells: np.ndarray, n: int, ranges: np.ndarr
     """Stretch each cell's pair (low, minus high) to hold its values, NaN apart."""
     np.fmin.at(ranges[0::2], cells[:n], values[:n])
     np.fmin.at(ranges[1::2], cells[:n], -values[:n])
-
-
-def _list_flagged(flags: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> int:
-    count = 0
-    for i in range(U(n)):
-        if flags[index[i]]:
-            out[U(count)], count = i, count + 1
-    return count
-
-
-@compiled_as(_list_flagged)
-def list_flagged(flags: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> int:
-    """List each i for which `flags[index[i]]` is set, as few are; returns how many there are."""
-    found = np.flatnonzero(flags[index[:n]])
-    out[: len(found)] = found
-    return len(found)

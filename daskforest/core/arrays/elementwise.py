@@ -21,8 +21,8 @@ def larger(a: Any, b: Any) -> Any:
     return np.where(a > b, a, b)[()]
 
 
-@compiled_as(lambda word: population(word))
-def count_bits(word: Any) -> Any:
+@compiled_as(lambda word: np.int64(population(word)))
+def count_bits(word: np.uint64) -> int:
     return int(word).bit_count()
 
 

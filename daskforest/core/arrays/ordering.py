@@ -1,14 +1,35 @@
-"""Ranking and sorting 31-bit keys."""
+"""The order of 31-bit keys: their extremes, ranks and sorting."""
 
 import numpy as np
 
-from daskforest.core.arrays.machine import LANES, buffer, count_smaller
-from daskforest.core.arrays.moving import extent
-from daskforest.core.jit import compiled_as
+from daskforest.core.arrays.machine import LANES, buffer, count_smaller, wrapped_extent
+from daskforest.core.jit import Index, compiled_as
 
 U, U32 = np.uint64, np.uint32
 _FEW = 128  # up to here, comparing all pairs beats radix passes
 _DIGIT_BITS = 8
+
+
+def _extent(keys: np.ndarray, n: int) -> tuple[Index, Index]:
+    low, high = wrapped_extent(keys, n, U32(0))
+    return np.int64(low), np.int64(high)
+
+
+@compiled_as(_extent)
+def extent(keys: np.ndarray, n: int) -> tuple[int, int]:
+    return int(keys[:n].min()), int(keys[:n].max())
+
+
+def _neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[Index, Index]:
+    above, below = wrapped_extent(keys, n, U32(cut + 1))
+    return np.int64(U32(below + cut + 1)), above + cut + 1
+
+
+@compiled_as(_neighbours)
+def neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[int, int]:
+    """The highest key up to `cut`, and the lowest above it. Both must exist."""
+    keys = keys[:n]
+    return int(keys[keys <= cut].max()), int(keys[keys > cut].min())
 
 
 def _rank(keys: np.ndarray, n: int, base: int, out: np.ndarray) -> None:

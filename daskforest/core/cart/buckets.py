@@ -10,9 +10,10 @@ import numpy as np
 
 from daskforest.core.arrays.elementwise import apply, choose, fill, find, peak
 from daskforest.core.arrays.machine import buffer
-from daskforest.core.arrays.moving import select, take
+from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.ordering import rank, sort, sorting_space
 from daskforest.core.arrays.scattering import Placement
+from daskforest.core.arrays.selecting import select
 from daskforest.core.arrays.summing import add_gaps, add_up_rows, cumulate_columns
 from daskforest.core.cart.criteria import FORBIDDEN
 from daskforest.core.cart.cuts import constrain, mark_cells, offer

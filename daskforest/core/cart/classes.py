@@ -6,8 +6,9 @@ import numpy as np
 
 from daskforest.core.arrays.elementwise import apply, fill
 from daskforest.core.arrays.machine import buffer
-from daskforest.core.arrays.moving import list_positive, take
+from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.scattering import Placement, add_quads, add_to_columns, count_at
+from daskforest.core.arrays.selecting import list_positive
 from daskforest.core.arrays.summing import tabulate
 from daskforest.core.cart.criteria import Channel, Loss, add_class_bound, term
 from daskforest.core.cart.targets import (

@@ -6,8 +6,10 @@ import numpy as np
 
 from daskforest.core.arrays.elementwise import apply, choose, fill
 from daskforest.core.arrays.machine import buffer
-from daskforest.core.arrays.moving import extent, intersect, put, read_fields, take
+from daskforest.core.arrays.moving import put, read_fields, take
+from daskforest.core.arrays.ordering import extent
 from daskforest.core.arrays.scattering import Placement
+from daskforest.core.arrays.selecting import intersect
 from daskforest.core.arrays.summing import add_cell_rest
 from daskforest.core.cart.ranks import DenseRanks, RankedTable, SparseRanks
 from daskforest.core.cart.records import LINE

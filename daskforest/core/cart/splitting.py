@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.moving import neighbours, partition
+from daskforest.core.arrays.moving import partition
+from daskforest.core.arrays.ordering import neighbours
 from daskforest.core.cart.buckets import Cells, search_buckets
 from daskforest.core.cart.criteria import SideLimits, threshold_between
 from daskforest.core.cart.cuts import narrow_line, sign_of

@@ -13,7 +13,6 @@ from daskforest.core.arrays.binning import (
     GUIDE_SLOTS,
     Guide,
     guide_space,
-    list_flagged,
     locate,
     prepare_guide,
     recode,
@@ -22,6 +21,7 @@ from daskforest.core.arrays.binning import (
 from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.scattering import Placement
+from daskforest.core.arrays.selecting import select
 from daskforest.core.cart.growing import make_target
 from daskforest.core.cart.targets import add_rows, frame_node, load_amounts, measure, measure_spread
 from daskforest.core.jit import kernel, read_only, step
@@ -165,14 +165,18 @@ def add_to_cells(
 
 @kernel
 def find_in_cells(source: Source, grid: Grid, wanted: np.ndarray, tile: Tile, out: tuple) -> int:
-    """List the cell, value and place in the node of each row in a wanted cell."""
+    """List the cell, value and place in the node of each row in a wanted cell.
+
+    Each feature must have such a cell.
+    """
     (cells, values, items), count, found = out, 0, tile.cells[1]
     prepare_guide(grid.edges, grid.starts, tile.guide)
     for j in range(len(grid.features)):
+        span = grid.starts[j], grid.starts[j + 1]
         for start in range(0, len(source.rows), _TILE):
             rows = source.rows[start : start + _TILE]
             _place(source, grid, j, rows, tile, 0)
-            n = list_flagged(wanted, tile.cells[0], len(rows), found)
+            n = select(wanted, span, tile.cells[0], len(rows), True, found)
             take(tile.cells[0], found, n, cells[count:])
             take(tile.values, found, n, values[count:])
             for i in range(n):
