@@ -12,6 +12,7 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -99,6 +100,8 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
     parser.add_argument("--scratch", help="where the temporary folder goes")
     options = parser.parse_args()
+    with dask.config.set({"daskforest.task-memory": "1MB"}):
+        run(20_000, options.scratch)  # so that the first timed fit does not compile
     runs = [
         run(n_rows, options.scratch) for n_rows in ([20_000] if options.quick else options.rows)
     ]

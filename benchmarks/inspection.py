@@ -113,6 +113,9 @@ def shap(n_rows, n_trees):
         ours, values = timed(daskforest.shap_values, model, rows)
         theirs, expected = timed(explainer.shap_values, rows, check_additivity=False)
         yield race(f"`shap_values`, {name}, 100 rows", ours, "`shap.TreeExplainer`", theirs)
+        one, _ = timed(daskforest.shap_values, model, rows[:1])
+        peers, _ = timed(explainer.shap_values, rows[:1], check_additivity=False)
+        yield race(f"`shap_values`, {name}, 1 row", one, "an explainer already built", peers)
         yield "largest difference from the peer", f"{np.abs(values - expected).max():.1e}", "", ""
 
     X, y = np.eye(61), np.random.default_rng(0).normal(size=61)

@@ -138,3 +138,14 @@ def test_a_dask_frame_is_explained_on_the_cluster(shops, client):
     classifier = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, label)
     found = shap_values(classifier, frame).compute()
     np.testing.assert_array_equal(found, shap_values(classifier, X[:50]))
+
+
+def test_rows_explained_one_at_a_time_get_the_same_values():
+    X = np.random.default_rng(0).normal(size=(200, 4))
+    model = RandomForestRegressor(3, random_state=0).fit(X, X[:, 0] + X[:, 1] * X[:, 2])
+    together = shap_values(model, X[:20])
+    apart = np.concatenate([shap_values(model, X[i : i + 1]) for i in range(20)])
+    np.testing.assert_allclose(apart, together, atol=1e-12)
+    model.fit(X, -X[:, 3])
+    explained = shap_values(model, X[:1]).sum() + shap_base_value(model)
+    assert explained == pytest.approx(model.predict(X[:1])[0])

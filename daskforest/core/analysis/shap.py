@@ -12,9 +12,11 @@ exactly, and its factors lie in [0, 1], so depth costs no precision.
 A tree is visited once for a tile of rows. Every inner loop runs over those rows, as SIMD.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from math import ceil, sqrt
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,6 +28,8 @@ from daskforest.core.tree import LEAF, Tree
 
 TILE_ROWS = 128
 SCRATCH_CELLS = 1 << 22
+FEW_ROWS = 16  # take less time to explain than the trees to prepare, so those are then kept
+_kept: WeakKeyDictionary[Forest, Any] = WeakKeyDictionary()
 
 
 class _Nodes(NamedTuple):
@@ -82,7 +86,7 @@ def _mean_leaf_value(tree: Tree) -> np.ndarray:
 
 def _explain_batch(forest: Forest, X: np.ndarray, values: np.ndarray) -> None:
     n_rows, n_features = X.shape
-    depths = [len(tree.splits_by_depth()) for tree in forest.trees]
+    depths, prepared = _prepare(forest, keep=n_rows < FEW_ROWS)
     most_points = len(_quadrature(min(max(depths), n_features))[0])
     most_lanes = min(TILE_ROWS, max(1, SCRATCH_CELLS // ((max(depths) + 1) * most_points)))
     n_tiles = ceil(n_rows / most_lanes)
@@ -92,18 +96,25 @@ def _explain_batch(forest: Forest, X: np.ndarray, values: np.ndarray) -> None:
     tiles = codes.copy()
     last_edge = np.zeros(n_features, np.int64)
 
-    for tree, depth in zip(forest.trees, depths, strict=True):
-        orders = tree.level_orders()
+    for (nodes, orders), depth in zip(prepared, depths, strict=True):
         for feature, positions in orders.items():
             tiles[:, feature] = in_tree_order(codes[:, feature], positions)
         points, point_weights = _quadrature(min(depth, n_features))
         path = _empty_path(depth + 1, len(points), lanes)
         integrals = np.empty((2, lanes))
-        _explain_tree(
-            _nodes(tree), tiles, points, point_weights, path, last_edge, integrals, totals
-        )
-        tiles[:, list(orders)] = codes[:, list(orders)]
+        _explain_tree(nodes, tiles, points, point_weights, path, last_edge, integrals, totals)
+        for feature in orders:
+            tiles[:, feature] = codes[:, feature]
     values[:] = np.moveaxis(totals, -1, 1).reshape(-1, *values.shape[1:])[:n_rows]
+
+
+def _prepare(forest: Forest, keep: bool) -> tuple[list[int], Iterable[tuple[_Nodes, dict]]]:
+    """The trees' depths, and each one's nodes and level orders, kept or else made in turn."""
+    if forest in _kept:
+        return _kept[forest]
+    depths = [len(tree.splits_by_depth()) for tree in forest.trees]
+    prepared = ((_nodes(tree), tree.level_orders()) for tree in forest.trees)
+    return _kept.setdefault(forest, (depths, list(prepared))) if keep else (depths, prepared)
 
 
 def _tiled(array: np.ndarray, n_tiles: int, lanes: int) -> np.ndarray:
