@@ -14,6 +14,7 @@ from daskforest import (
     RandomForestRegressor,
 )
 from daskforest.core.sharded import search as shard_search
+from daskforest.graph import gathering
 
 N = 1200
 rng = np.random.default_rng(0)
@@ -98,6 +99,17 @@ def test_both_plans_grow_the_same_trees(case, monkeypatch):
     monkeypatch.setattr(shard_search, "FEW_ROWS", 8)  # so that cells are divided, as when large
     model, y, fit = CASES[case]
     assert_same_trees(clone(model).set_params(n_estimators=3, random_state=0), X, y, **fit)
+
+
+@pytest.mark.parametrize("case", ["five classes", "two outputs"])
+@pytest.mark.parametrize("task_memory", ["60kB", "600kB"])
+def test_long_shards_and_bundles_of_short_ones(case, task_memory, monkeypatch):
+    monkeypatch.setattr(gathering, "MOST_PIECES", 2)
+    model, y, _ = CASES[case]
+    rows = np.random.default_rng(1).integers(N, size=16_000)
+    long = X.iloc[rows].assign(sorted=np.arange(len(rows)))
+    model = clone(model).set_params(n_estimators=2, random_state=0, n_jobs=1)
+    assert_same_trees(model, long, y[rows], task_memory)
 
 
 def test_cuts_of_no_gain_are_settled_alike(monkeypatch):
