@@ -18,7 +18,7 @@ from daskforest.core.settings import TreeSettings
 from daskforest.core.tree import Tree
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.rows import Rows
+from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.tasks import in_groups, task, tasks
 from daskforest.graph.workers import check_version
 
@@ -67,7 +67,7 @@ def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
     # More groups of columns share the ranking more widely, but each costs a task for every block.
     worthwhile = ceil(sqrt(data.n_rows * data.n_features / len(blocks) / RANK_CELLS))
     n_groups = min(worthwhile, data.n_features, runner.capacity.n_threads)
-    labels = tasks("take-labels", _without_features, zip(blocks))
+    labels = tasks("take-labels", Rows.labels, zip(blocks))
     if data.survey.sparse or n_groups == 1:
         ranked = task("rank", _rank_whole, *blocks)
     else:
@@ -86,10 +86,6 @@ def _even_bounds(n_items: int, n_parts: int) -> list[int]:
     return [n_items * number // n_parts for number in range(n_parts + 1)]
 
 
-def _without_features(rows: Rows) -> tuple:
-    return rows.y, rows.weights, rows.groups
-
-
 def _take_columns(rows: Rows, start: int, stop: int) -> np.ndarray:
     return rows.X[:, start:stop]
 
@@ -103,10 +99,7 @@ def _rank_columns(*pieces: np.ndarray) -> Any:
 
 
 def _pack(ranked: RankedTable, sampling: Sampling, *labels: tuple) -> TrainingTable:
-    y, weights, groups = (
-        None if pieces[0] is None else join_rows(*pieces) for pieces in zip(*labels, strict=True)
-    )
-    assert y is not None
+    y, weights, groups = join_labels(*labels)
     return TrainingTable(ranked, y, Sampler(sampling, Population(len(y), weights, groups)))
 
 

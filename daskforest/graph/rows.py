@@ -53,7 +53,10 @@ class Rows:
         return sum(map(count_bytes, self.tables()))
 
     def tables(self) -> tuple:
-        return self.X, self.y, self.weights, self.groups
+        return self.X, *self.labels()
+
+    def labels(self) -> tuple:
+        return self.y, self.weights, self.groups
 
     def cut(self, bounds: list[int]) -> Iterator["Rows"]:
         X = self.X.tocsr() if is_sparse(self.X) else self.X
@@ -77,6 +80,12 @@ class Rows:
             0 if self.groups is None else int(self.groups.max()) + 1,
             tuple(None if t is None else hash_rows(t, self.first_row) for t in self.tables()),
         )
+
+
+def join_labels(*labels: tuple) -> tuple:
+    """The y, weights and groups of several blocks, from each one's `labels`."""
+    by_table = zip(*labels, strict=True)
+    return tuple(None if pieces[0] is None else join_rows(*pieces) for pieces in by_table)
 
 
 def assemble_rows(first_row: int, piece_counts: list[int], *pieces: Any) -> Rows:

@@ -5,9 +5,8 @@ from itertools import pairwise
 import numpy as np
 from dask.delayed import Delayed
 
-from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.rows import Rows
+from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.tasks import in_groups, tasks
 
 TILE_CELLS = 1 << 16  # transposed at a time, to stay in cache
@@ -32,7 +31,5 @@ def _join(*blocks: Rows) -> Rows:
         ours = X[block.first_row - first_row :][: len(block)]
         for start in range(0, len(block), step):
             ours[start : start + step] = block.X[start : start + step]
-    _, *others = zip(*(block.tables() for block in blocks), strict=True)
-    y, weights, groups = (None if pieces[0] is None else join_rows(*pieces) for pieces in others)
-    assert y is not None
+    y, weights, groups = join_labels(*map(Rows.labels, blocks))
     return Rows(X, y, weights, groups, first_row)
