@@ -62,7 +62,7 @@ def best_gain(criterion, X, y, w, min_rows=1):
 def as_seen_by(tree, X):
     """X with each ordered feature's codes replaced by their positions."""
     X = np.array(X, np.float64)
-    for feature, positions in tree.level_orders().items():
+    for feature, positions in tree.category_orders().items():
         present = ~np.isnan(X[:, feature])
         X[present, feature] = positions[X[present, feature].astype(int)]
     return X

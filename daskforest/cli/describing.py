@@ -23,7 +23,7 @@ def describe(model: Any) -> dict[str, Any]:
         "task": "classification" if classes else "regression",
         "target": _only(target.names),
         "classes": _only(classes),
-        "rows": fitted.bags and fitted.bags.n_rows,
+        "rows": fitted.sample_record and fitted.sample_record.n_rows,
         "columns": {name: _reading(schema, at) for at, name in enumerate(names)},
         "parameters": {
             name: value
@@ -44,6 +44,6 @@ def _only(by_output: Any) -> Any:
 
 
 def _reading(schema: Schema, feature: int) -> str:
-    if feature in schema.levels:
-        return f"category of {len(schema.levels[feature])} levels"
+    if feature in schema.categories:
+        return f"category of {len(schema.categories[feature])} levels"
     return schema.kinds.get(feature, "number")

@@ -28,7 +28,7 @@ def score_blocks(
         schema.kinds.get(at, "number").replace("category", "text") for at in range(len(features))
     ]
     requests = [*zip(features, kinds, strict=True), *extras]
-    frame = table.frame(requests, partial(scoring_rows, features, schema.levels))
+    frame = table.frame(requests, partial(scoring_rows, features, schema.categories))
     encode, finish = partial(encode_features, schema), partial(beside_extras, len(features))
     meta = finish(np.empty((0, forest.width)), frame._meta)
     parts = map_forest(

@@ -98,7 +98,7 @@ def _place(frame: Any, n_rows: int, stack: ExitStack) -> Any:
 
 
 def _warn_of_lookalikes(schema: Any) -> None:
-    for feature, levels in schema.levels.items():
+    for feature, levels in schema.categories.items():
         seen: dict[str, str] = {}
         for level in levels.to_pylist():
             key = unicodedata.normalize("NFKC", level).casefold().rstrip(".")

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from daskforest.core.analysis.quantiles import LeafSamples
-from daskforest.core.forest import Forest
+from daskforest.core.tree.forest import Forest
 from daskforest.estimators.fitted import Fitted, UnavailableError
 from daskforest.estimators.sklearn_trees import sklearn_trees, tree_template
 from daskforest.graph.plan import Plan
@@ -110,13 +110,13 @@ class FittedAttributes:
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """The rows that each tree drew, ascending, each as often as it was drawn."""
-        bags = self._fitted.bags
-        if bags is None:
+        sample_record = self._fitted.sample_record
+        if sample_record is None:
             raise UnavailableError("The trees were merged, or warm-started on other rows.")
-        if not bags.kept:
+        if not sample_record.kept:
             raise UnavailableError("The draws depend on weights or groups left on the cluster.")
-        rows, sampler = np.arange(bags.n_rows), bags.sampler()
-        return [rows.repeat(sampler.counts(tree.key)) for tree in self.forest_.trees]
+        rows, sampler = np.arange(sample_record.n_rows), sample_record.sampler()
+        return [rows.repeat(sampler.counts(tree.seed)) for tree in self.forest_.trees]
 
     def __len__(self) -> int:
         return len(self.forest_)

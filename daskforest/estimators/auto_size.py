@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from daskforest.core.analysis.node_values import Limits
 from daskforest.core.analysis.residuals import ErrorCurves, enough_trees
-from daskforest.core.forest import Forest
-from daskforest.core.tree import Tree
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.structure import Tree
 from daskforest.graph.residuals import WHOLE, out_of_bag_curves
 
 if TYPE_CHECKING:

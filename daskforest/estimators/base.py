@@ -43,7 +43,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     monotonic_cst: Any = None
     replace: bool = True
 
-    _random_cuts: ClassVar[bool] = False
+    _random_splits: ClassVar[bool] = False
     # Code that routes groups to a splitter alone must keep working.
     __metadata_request__fit: ClassVar[dict] = {"groups": False}
 

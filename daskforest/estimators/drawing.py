@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.sampling import Sampling, weight_unit
+from daskforest.core.tree.sampling import Sampling, weight_unit
 from daskforest.estimators.rows import inspect_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.tables import weights
@@ -59,7 +59,7 @@ def choose_sampling(model: Any, data: Dataset) -> Sampling:
         return data.sampling(0, True)
     sampling, asked = data.sampling(1, bool(model.replace)), model.max_samples
     by_weight = sampling.replace and not data.survey.n_groups
-    n_units = data.n_rows if by_weight else sampling.n_tickets
+    n_units = data.n_rows if by_weight else sampling.population_size
     if isinstance(asked, Integral):
         n_draws = int(asked)
     elif asked is None:

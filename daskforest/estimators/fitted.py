@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.analysis.quantiles import LeafSamples
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import Population, Sampler, Sampling
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Population, Sampler, Sampling
+from daskforest.core.tree.settings import TreeSettings
 from daskforest.graph.plan import Plan
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
@@ -19,7 +19,7 @@ class UnavailableError(ValueError, AttributeError):
 
 
 @dataclass(frozen=True, eq=False)
-class Bags:
+class SampleRecord:
     """What it takes to recognise the training rows, and to repeat each tree's draw from them."""
 
     sampling: Sampling
@@ -41,7 +41,9 @@ class Fitted:
     settings: TreeSettings
     seed: int
     plan: Plan
-    bags: Bags | None  # None unless every tree drew in the same way from the same rows
+    sample_record: (
+        SampleRecord | None
+    )  # None unless every tree drew in the same way from the same rows
     too_fine: tuple[int, ...] = ()  # features with a split between values equal as float32
     oob_score: float | None = None
     oob_values: Any = None  # rows by value columns; a lazy Dask array under the sharded plan

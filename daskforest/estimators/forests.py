@@ -79,7 +79,7 @@ class ExtraTreesClassifier(ForestClassifier):
     __doc__ = "A forest of classification trees with random cuts." + _CLASSIFIER_PARAMETERS
 
     bootstrap: bool = False
-    _random_cuts: ClassVar[bool] = True
+    _random_splits: ClassVar[bool] = True
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -88,4 +88,4 @@ class ExtraTreesRegressor(ForestRegressor):
 
     max_features: int | float | str | None = 1.0
     bootstrap: bool = False
-    _random_cuts: ClassVar[bool] = True
+    _random_splits: ClassVar[bool] = True

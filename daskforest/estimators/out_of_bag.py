@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import Sampling
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Sampling
 from daskforest.graph.dataset import Dataset
 from daskforest.tables import scores
 from daskforest.tables.targets import Target

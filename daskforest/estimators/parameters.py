@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.settings import TreeSettings
 from daskforest.tables.columns import CATEGORY
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
@@ -135,7 +135,7 @@ def tree_settings(model: Any, schema: Schema, target: Target, n_rows: int) -> Tr
         criterion=_SYNONYMS.get(model.criterion, model.criterion),
         max_features=count_features(model.max_features, schema.n_features),
         n_classes=target.n_classes,
-        n_levels=schema.n_levels,
+        n_categories=schema.n_categories,
         max_depth=count(model.max_depth),
         min_samples_split=max(count(model.min_samples_split), 2),
         min_samples_leaf=count(model.min_samples_leaf),
@@ -144,7 +144,7 @@ def tree_settings(model: Any, schema: Schema, target: Target, n_rows: int) -> Tr
         max_leaf_nodes=count(model.max_leaf_nodes),
         ccp_alpha=float(model.ccp_alpha),
         monotonic=_monotonic(model.monotonic_cst, schema, target),
-        random_cuts=model._random_cuts,
+        random_splits=model._random_splits,
         balance_classes=bool(subsample and model.bootstrap),
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from daskforest.core.tree import Tree
+from daskforest.core.tree.structure import Tree
 from daskforest.graph.blocks import is_lazy
 from daskforest.graph.mapping import WALK_STEPS, Walk, map_forest
 from daskforest.tables import containers, outputs

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskforest.core.analysis.quantiles import LeafSamples, QuantileForest, find_quantiles
-from daskforest.core.forest import Forest
+from daskforest.core.tree.forest import Forest
 from daskforest.estimators.prediction import map_rows
 from daskforest.graph.leaves import gather_leaf_samples
 

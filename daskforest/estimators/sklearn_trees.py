@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from daskforest.core.tree import LEAF, Tree
+from daskforest.core.tree.structure import LEAF, Tree
 from daskforest.estimators.fitted import Fitted, UnavailableError
 
 UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
@@ -16,7 +16,7 @@ def tree_template(model: Any) -> Any:
     """An unfitted scikit-learn tree with the model's parameters."""
     from sklearn import tree  # slow to import, and most fits never need it
 
-    family = "ExtraTree" if model._random_cuts else "DecisionTree"
+    family = "ExtraTree" if model._random_splits else "DecisionTree"
     template = getattr(tree, family + ("Classifier" if is_classifier(model) else "Regressor"))()
     return template.set_params(**{name: getattr(model, name) for name in model.estimator_params})
 
@@ -36,7 +36,7 @@ def _refuse_what_cannot_be_held(fitted: Fitted) -> None:
     )
     for feature, kind in fitted.schema.kinds.items():
         reasons[feature] = (
-            f"has {'categorical' if feature in fitted.schema.levels else kind} splits, which "
+            f"has {'categorical' if feature in fitted.schema.categories else kind} splits, which "
             "scikit-learn's trees cannot hold. Encode it as small numbers before fitting"
         )
     for tree in fitted.forest.trees if reasons else ():
@@ -47,7 +47,7 @@ def _refuse_what_cannot_be_held(fitted: Fitted) -> None:
 
 def _convert(tree: Tree, estimator: Any, fitted: Fitted) -> Any:
     target = fitted.target
-    estimator.random_state = tree.key % 2**32
+    estimator.random_state = tree.seed % 2**32
     estimator.n_features_in_, estimator.n_outputs_ = fitted.schema.n_features, target.n_outputs
     estimator.max_features_ = fitted.settings.max_features
     if target.classes:  # as in scikit-learn, a forest's trees know their classes by number

@@ -42,9 +42,11 @@ def _facts(model: Any) -> dict[str, str]:
     leaves = np.mean([len(tree.leaf_rows) for tree in forest.trees])
     size = format_bytes(sys.getsizeof(forest))
     facts = {"Trees": f"{len(forest):,}, of {leaves:,.0f} leaves on average ({size})"}
-    if fitted.bags is not None:
-        facts["Rows"] = f"{fitted.bags.n_rows:,}"
-    facts["Features"] = f"{fitted.schema.n_features:,} ({len(fitted.schema.levels):,} categorical)"
+    if fitted.sample_record is not None:
+        facts["Rows"] = f"{fitted.sample_record.n_rows:,}"
+    facts["Features"] = (
+        f"{fitted.schema.n_features:,} ({len(fitted.schema.categories):,} categorical)"
+    )
     if fitted.target.classes:
         facts["Classes"] = "; ".join(map(_some_of, fitted.target.classes))
     if fitted.oob_score is not None:

@@ -11,13 +11,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskforest.core.analysis.quantiles import LeafSamples, join_leaf_samples
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import tree_keys
-from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import Tree
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import tree_seeds
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 from daskforest.estimators.auto_size import grow_enough
 from daskforest.estimators.drawing import apply_weights, choose_sampling, weigh_classes
-from daskforest.estimators.fitted import Bags, Fitted
+from daskforest.estimators.fitted import Fitted, SampleRecord
 from daskforest.estimators.out_of_bag import score_out_of_bag
 from daskforest.estimators.parameters import check_parameters, choose_seed, tree_settings
 from daskforest.estimators.quantiles import collect_leaf_samples
@@ -77,7 +77,7 @@ def training_rows(
     """A fitted model's own training rows, encoded again. Any other rows are refused."""
     check_is_fitted(model)
     fitted = model.fitted_
-    if fitted.bags is None:
+    if fitted.sample_record is None:
         raise ValueError(
             "This model has no out-of-bag rows: its trees were merged, or warm-started on other "
             "rows. Fit it in one go."
@@ -85,7 +85,7 @@ def training_rows(
     with _runner(model, X, y, sample_weight, groups) as runner:
         data = read_rows(runner, model, X, y, sample_weight, groups, fitted).data
         data = apply_weights(data, weigh_classes(model, data, fitted.target))
-        known = fitted.bags.fingerprint
+        known = fitted.sample_record.fingerprint
         if differing := [name for name in known if data.fingerprint[name] != known[name]]:
             raise ValueError(
                 f"These are not the model's training rows: they differ in {', '.join(differing)}. "
@@ -113,7 +113,7 @@ class Training:
 
     def grow(self, settings: TreeSettings, start: int, stop: int) -> list[Tree]:
         """The trees numbered from `start` up to `stop`."""
-        return self._trainer.grow(settings, tree_keys(self.seed, start, stop))
+        return self._trainer.grow(settings, tree_seeds(self.seed, start, stop))
 
     def finish(self, model: Any, trees: list[Tree]) -> Fitted:
         """The fitted state for `trees`, which begin with those of a warm start's earlier fit."""
@@ -126,7 +126,7 @@ class Training:
             self.settings(model),
             self.seed,
             plan,
-            self._bags(in_memory) if self._draws_as_before() else None,
+            self._record_samples(in_memory) if self._draws_as_before() else None,
             self._too_fine(trees),
             leaf_samples=self._leaf_samples(forest) if getattr(model, "quantiles", False) else None,
         )
@@ -146,8 +146,10 @@ class Training:
     def _draws_as_before(self) -> bool:
         if self._earlier is None:
             return True
-        bags, now = self._earlier.bags, (self.sampling, self.data.fingerprint)
-        return bags is not None and (bags.sampling, bags.fingerprint) == now
+        sample_record, now = self._earlier.sample_record, (self.sampling, self.data.fingerprint)
+        return (
+            sample_record is not None and (sample_record.sampling, sample_record.fingerprint) == now
+        )
 
     def _check_out_of_bag(self) -> None:
         if not self._draws_as_before():
@@ -156,24 +158,24 @@ class Training:
                 "and this warm start changes the rows or the draw. Set oob_score=False and a "
                 "number for n_estimators, or warm_start=False."
             )
-        if not self.sampling.replace and self.sampling.n_draws == self.sampling.n_tickets:
+        if not self.sampling.replace and self.sampling.n_draws == self.sampling.population_size:
             raise ValueError(
                 "No row can be out of bag when replace=False and max_samples takes them all. "
                 "Lower max_samples."
             )
 
-    def _bags(self, in_memory: bool) -> Bags:
+    def _record_samples(self, in_memory: bool) -> SampleRecord:
         fingerprint = self.data.fingerprint
-        bags = Bags(self.sampling, self.data.n_rows, fingerprint)
+        sample_record = SampleRecord(self.sampling, self.data.n_rows, fingerprint)
         if not (fingerprint["sample_weight"] or fingerprint["groups"]):
-            return bags
+            return sample_record
         if not in_memory:
-            return replace(bags, kept=False)
+            return replace(sample_record, kept=False)
         row_weights, groups = (
             None if blocks[0] is None else np.concatenate(blocks)
             for blocks in zip(*inspect_rows(self.data, weights.weights_and_groups), strict=True)
         )
-        return replace(bags, weights=row_weights, groups=groups)
+        return replace(sample_record, weights=row_weights, groups=groups)
 
     def _too_fine(self, trees: list[Tree]) -> tuple[int, ...]:
         found = set(self._earlier.too_fine if self._earlier else ())

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import Sampler, Sampling, count_tickets, weight_unit
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Sampler, Sampling, measure_population, weight_unit
 from daskforest.graph.blocks import Blocks, join_rows, summarise
 from daskforest.graph.mapping import share_in_batches
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
@@ -40,7 +40,7 @@ class Dataset:
         self.runner, self.n_features, self.lazy = runner, n_features, X.lazy
         self._tables = [X, y, weights, groups]
         self.n_rows = self._count_rows()
-        self._first_tickets: dict[tuple[bool, float], list[int]] = {}
+        self._offsets: dict[tuple[bool, float], list[int]] = {}
         self._amends: tuple[Dataset, list] | None = None  # another dataset, and the call to apply
         self.whole: Rows | None = None  # local input, which needs no blocks to be trained on
         n_dense = 0 if X.sparse else n_features
@@ -80,7 +80,7 @@ class Dataset:
         amended, call = copy(self), [function, *arguments]
         for cached in ("blocks", "survey"):
             vars(amended).pop(cached, None)
-        amended._amends, amended._first_tickets = (self, call), {}
+        amended._amends, amended._offsets = (self, call), {}
         if self.whole is not None:
             amended.whole = _amend(self.whole, call)
         return amended
@@ -88,17 +88,17 @@ class Dataset:
     def sampling(self, n_draws: int, replace: bool) -> Sampling:
         unit = weight_unit(self.survey.max_weight, self.n_rows)
         if self.survey.n_groups:
-            n_tickets = self.survey.n_groups
+            population_size = self.survey.n_groups
         elif self.whole is not None:
-            n_tickets = _count_tickets(self.whole, replace, unit)
+            population_size = _measure_population(self.whole, replace, unit)
         else:
-            n_tickets = self._ticket_bounds(replace, unit)[-1]
-        return Sampling(n_draws, replace, n_tickets, unit)
+            population_size = self._population_bounds(replace, unit)[-1]
+        return Sampling(n_draws, replace, population_size, unit)
 
-    def first_tickets(self, sampling: Sampling | None) -> list[int]:
+    def offsets(self, sampling: Sampling | None) -> list[int]:
         if sampling is None or self.survey.n_groups:
             return [0] * (len(self.bounds) - 1)
-        return self._ticket_bounds(sampling.replace, sampling.weight_unit)[:-1]
+        return self._population_bounds(sampling.replace, sampling.weight_unit)[:-1]
 
     def map(
         self,
@@ -111,7 +111,7 @@ class Dataset:
         shared = share(list(arguments), "forest")
         calls = [
             (function, block, sampling, ticket, shared)
-            for block, ticket in zip(self.blocks, self.first_tickets(sampling), strict=True)
+            for block, ticket in zip(self.blocks, self.offsets(sampling), strict=True)
         ]
         return self.runner.compute(tasks("map-rows", _with_sampler, calls), label)
 
@@ -148,7 +148,7 @@ class Dataset:
         function: Callable,
         arguments: tuple,
     ) -> list[Delayed]:
-        placed = list(zip(blocks, self.first_tickets(sampling), strict=True))
+        placed = list(zip(blocks, self.offsets(sampling), strict=True))
         sums: list = [None] * len(blocks)
         for trees in share_in_batches(forest, self.runner.capacity):
             calls = [
@@ -190,14 +190,14 @@ class Dataset:
         ]
         return tasks(self.runner.parked("rows"), assemble_rows, calls)
 
-    def _ticket_bounds(self, replace: bool, unit: float) -> list[int]:
+    def _population_bounds(self, replace: bool, unit: float) -> list[int]:
         if not self.survey.weighted:
             return self.bounds
-        if (replace, unit) not in self._first_tickets:
+        if (replace, unit) not in self._offsets:
             calls = [(block, replace, unit) for block in self.blocks]
-            counts = self.runner.compute(tasks("count-tickets", _count_tickets, calls))
-            self._first_tickets[replace, unit] = [0, *accumulate(counts)]
-        return self._first_tickets[replace, unit]
+            counts = self.runner.compute(tasks("measure-population", _measure_population, calls))
+            self._offsets[replace, unit] = [0, *accumulate(counts)]
+        return self._offsets[replace, unit]
 
 
 def block_bounds(n_rows: int, n_features: int) -> list[int]:
@@ -219,14 +219,14 @@ def _amend(rows: Rows, call: list) -> Rows:
     return Rows(rows.X, rows.y, weights, groups, rows.first_row)
 
 
-def _count_tickets(rows: Rows, replace: bool, unit: float) -> int:
-    return count_tickets(rows.population(), replace, unit)
+def _measure_population(rows: Rows, replace: bool, unit: float) -> int:
+    return measure_population(rows.population(), replace, unit)
 
 
 def _with_sampler(
-    function: Callable, rows: Rows, sampling: Sampling | None, first_ticket: int, arguments: list
+    function: Callable, rows: Rows, sampling: Sampling | None, offset: int, arguments: list
 ) -> Any:
-    sampler: Sampler | None = None if sampling is None else rows.sampler(sampling, first_ticket)
+    sampler: Sampler | None = None if sampling is None else rows.sampler(sampling, offset)
     return function(rows, sampler, *arguments)
 
 

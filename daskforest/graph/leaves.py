@@ -6,7 +6,7 @@ import numpy as np
 
 from daskforest.core.analysis.node_values import NodeValues, add_values_at
 from daskforest.core.analysis.quantiles import LeafSamples
-from daskforest.core.forest import Forest
+from daskforest.core.tree.forest import Forest
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import SURELY_FITS
 from daskforest.graph.rows import Rows

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from daskforest.core.forest import Forest
+from daskforest.core.tree.forest import Forest
 from daskforest.graph import workers
 from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
 from daskforest.graph.plan import configured_task_memory

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import Sampling
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Sampling
 from daskforest.graph.rows import Rows
 
 MASK_CELLS = 1 << 22
@@ -15,18 +15,18 @@ Sums = tuple[np.ndarray, np.ndarray]  # each row's summed values, and its number
 
 
 def add_out_of_bag(
-    rows: Rows, sampling: Sampling, first_ticket: int, forest: Forest, so_far: Sums | None
+    rows: Rows, sampling: Sampling, offset: int, forest: Forest, so_far: Sums | None
 ) -> Sums:
     if so_far is None:
         total, n_trees = np.zeros((len(rows), forest.width)), np.zeros(len(rows), np.int64)
     else:
         total, n_trees = so_far[0].copy(), so_far[1].copy()
-    sampler = rows.sampler(sampling, first_ticket)
+    sampler = rows.sampler(sampling, offset)
     X = rows.X if rows.X.dtype.kind == "f" else rows.X.astype(np.float64)
     step = max(MASK_CELLS // len(rows), 1)
     for start in range(0, len(forest), step):
         some = forest[start : start + step]
-        mask = np.stack([sampler.counts(tree.key) == 0 for tree in some.trees])
+        mask = np.stack([sampler.counts(tree.seed) == 0 for tree in some.trees])
         some.add_values(X, total, mask)
         n_trees += mask.sum(axis=0)
     return total, n_trees

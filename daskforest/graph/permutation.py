@@ -14,8 +14,8 @@ from scipy import sparse
 
 from daskforest.core.analysis.permutation import error_increases
 from daskforest.core.analysis.residuals import Truth
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import Sampler, Sampling
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
@@ -44,8 +44,8 @@ def shuffled_error_increases(
     seed: int,
 ) -> np.ndarray:
     """Sets of features x trees, leaving out any tree that has no out-of-bag rows."""
-    keys = [tree.key for tree in forest.trees]
-    offers = data.map(_offer_donors, sampling, keys, data.n_rows, seed, label="Drawing donors")
+    seeds = [tree.seed for tree in forest.trees]
+    offers = data.map(_offer_donors, sampling, seeds, data.n_rows, seed, label="Drawing donors")
     donors, unseen, counts = zip(*offers, strict=True)
     earlier = dict(zip(data.bounds, np.cumsum(counts, axis=0) - counts, strict=False))
     pool = _Pool(join_rows(*donors), np.hstack(unseen), earlier)
@@ -56,16 +56,16 @@ def shuffled_error_increases(
     return increases[:, weights > 0] / weights[weights > 0]
 
 
-def _unseen(rows: Rows, sampler: Sampler, key: int) -> np.ndarray:
-    unseen = sampler.counts(key) == 0
+def _unseen(rows: Rows, sampler: Sampler, seed: int) -> np.ndarray:
+    unseen = sampler.counts(seed) == 0
     return unseen if rows.weights is None else unseen & (rows.weights > 0)
 
 
-def _offer_donors(rows: Rows, sampler: Sampler, keys: list[int], n_rows: int, seed: int) -> tuple:
+def _offer_donors(rows: Rows, sampler: Sampler, seeds: list[int], n_rows: int, seed: int) -> tuple:
     pool_rows = POOL_ROWS if is_sparse(rows.X) else min(POOL_ROWS, POOL_CELLS // rows.X.shape[1])
     lots = np.random.default_rng([seed, rows.first_row]).random(len(rows))
     chosen = np.flatnonzero(lots * n_rows < max(pool_rows, 256))
-    masks = (_unseen(rows, sampler, key) for key in keys)
+    masks = (_unseen(rows, sampler, seed) for seed in seeds)
     unseen, counts = zip(*((mask[chosen], np.count_nonzero(mask)) for mask in masks), strict=True)
     return rows.X[chosen], np.array(unseen), counts
 
@@ -85,10 +85,10 @@ def _shuffle_block(
     truth = Truth.of(rows.y, n_classes, rows.weights)
     totals = np.zeros((membership.shape[1] + 1, len(forest)))
     for index, tree in enumerate(forest.trees):
-        scored = np.flatnonzero(_unseen(rows, sampler, tree.key))
+        scored = np.flatnonzero(_unseen(rows, sampler, tree.seed))
         donors = np.flatnonzero(pool.unseen[index])
         if len(scored) and len(donors):
-            random = np.random.default_rng([seed, tree.key])  # every block draws the same shuffle
+            random = np.random.default_rng([seed, tree.seed])  # every block draws the same shuffle
             turns = (pool.earlier[rows.first_row][index] + np.arange(len(scored))) % len(donors)
             picks = random.permutation(donors)[turns]
             totals[:-1, index] = error_increases(

@@ -13,9 +13,9 @@ from daskforest import __version__
 from daskforest.core.cart.bagging import TrainingTable
 from daskforest.core.cart.ranking import join_packed, join_scales, rank_columns, rank_table
 from daskforest.core.cart.ranks import RankedTable
-from daskforest.core.sampling import Population, Sampler, Sampling
-from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import Tree
+from daskforest.core.tree.sampling import Population, Sampler, Sampling
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows, join_labels

@@ -7,8 +7,8 @@ import numpy as np
 
 from daskforest.core.analysis.node_values import Limits
 from daskforest.core.analysis.residuals import ErrorCurves, Truth, residual_sums
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import Sampler, Sampling
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
 
@@ -56,8 +56,8 @@ def _block_sums(
     n_classes: tuple[int, ...],
     truncations: Sequence[Limits],
 ) -> np.ndarray:
-    def unseen(key: int) -> np.ndarray:
-        return sampler.counts(key) == 0 if held_out is None else _own_part(rows, held_out)
+    def unseen(seed: int) -> np.ndarray:
+        return sampler.counts(seed) == 0 if held_out is None else _own_part(rows, held_out)
 
     truth = Truth.of(rows.y, n_classes, rows.weights)
     return residual_sums(forest, rows.X, truth, unseen, truncations)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.sampling import Population, Sampler, Sampling
+from daskforest.core.tree.sampling import Population, Sampler, Sampling
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
 from daskforest.graph.fingerprint import hash_rows
 
@@ -64,11 +64,11 @@ class Rows:
             weights, groups = (None if t is None else t[rows] for t in (self.weights, self.groups))
             yield Rows(X[rows], self.y[rows], weights, groups, self.first_row + rows.start)
 
-    def population(self, first_ticket: int = 0) -> Population:
-        return Population(len(self), self.weights, self.groups, first_ticket)
+    def population(self, offset: int = 0) -> Population:
+        return Population(len(self), self.weights, self.groups, offset)
 
-    def sampler(self, sampling: Sampling, first_ticket: int) -> Sampler:
-        return Sampler(sampling, self.population(first_ticket))
+    def sampler(self, sampling: Sampling, offset: int) -> Sampler:
+        return Sampler(sampling, self.population(offset))
 
     def survey(self) -> Survey:
         return Survey(

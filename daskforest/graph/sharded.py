@@ -8,14 +8,14 @@ from dask.delayed import Delayed
 
 from daskforest import __version__
 from daskforest.core.cart.drafts import Draft
-from daskforest.core.sampling import Sampling
-from daskforest.core.settings import TreeSettings
 from daskforest.core.sharded import shares
 from daskforest.core.sharded.branches import Nursery
 from daskforest.core.sharded.reading import Block
 from daskforest.core.sharded.shares import Answer, NodeId, Shares
 from daskforest.core.sharded.trunk import Shape, Trunk, Trunks
-from daskforest.core.tree import Tree
+from daskforest.core.tree.sampling import Sampling
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.gathering import Gathered, Load, gather, pack_loads, select
 from daskforest.graph.plan import TASK_MEMORY_KEY, shard_sizes
@@ -35,7 +35,7 @@ class ShardedGrower:
         sizes = shard_sizes(data.n_rows, survey.table_bytes, drawn, data.runner.capacity)
         self._sizes = sizes
         self._shape = Shape(data.n_rows, data.n_features, survey.n_outputs, sizes.task_rows)
-        shards, tickets = make_shards(data, sizes.shard_rows), data.first_tickets(sampling)
+        shards, tickets = make_shards(data, sizes.shard_rows), data.offsets(sampling)
         self._shards, self._tickets = list(shards.values()), [tickets[first] for first in shards]
 
     def grow(
@@ -64,7 +64,7 @@ class ShardedGrower:
         """Returns the trunks, and each shard's shares of the nodes below them."""
         runner, placed = self._runner, zip(self._shards, self._tickets, strict=True)
         calls = [(shard, self._sampling, ticket, keys) for shard, ticket in placed]
-        held = runner.persist(tasks(runner.parked("draw-bags"), _draw_shares, calls))
+        held = runner.persist(tasks(runner.parked("draw-sample_record"), _draw_shares, calls))
         trunks, answers = Trunks(keys, settings, self._shape), dict[NodeId, Answer]()
 
         def visit(name: str, function: Callable, orders: list) -> list[Delayed]:
@@ -124,8 +124,8 @@ def _check_supported(data: Dataset, settings: TreeSettings) -> None:
         )
 
 
-def _draw_shares(shard: Rows, sampling: Sampling, first_ticket: int, keys: Sequence[int]) -> Shares:
-    return shares.draw_shares(shard.sampler(sampling, first_ticket), keys)
+def _draw_shares(shard: Rows, sampling: Sampling, offset: int, keys: Sequence[int]) -> Shares:
+    return shares.draw_shares(shard.sampler(sampling, offset), keys)
 
 
 def _visit(

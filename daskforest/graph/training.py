@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from dask.utils import format_bytes
 
-from daskforest.core.sampling import Sampling
-from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import Tree
+from daskforest.core.tree.sampling import Sampling
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import SURELY_FITS, choose_plan
 from daskforest.graph.progress import Progress
@@ -36,17 +36,17 @@ class Trainer:
             else ReplicatedGrower(data, sampling)
         )
 
-    def grow(self, settings: TreeSettings, keys: Sequence[int]) -> list[Tree]:
-        if len(keys) == 0:
+    def grow(self, settings: TreeSettings, seeds: Sequence[int]) -> list[Tree]:
+        if len(seeds) == 0:
             return []
-        size_check = ForestSizeCheck(len(keys))
-        with Progress("Growing", len(keys), "tree", self._runner.verbose) as progress:
+        size_check = ForestSizeCheck(len(seeds))
+        with Progress("Growing", len(seeds), "tree", self._runner.verbose) as progress:
 
             def on_trees(trees: list[Tree]) -> None:
                 size_check.add(trees)
                 progress.advance(len(trees))
 
-            return self._grower.grow(settings, keys, on_trees)
+            return self._grower.grow(settings, seeds, on_trees)
 
 
 class ForestSizeCheck:

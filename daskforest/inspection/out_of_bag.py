@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-from daskforest.core.sampling import Sampling
+from daskforest.core.tree.sampling import Sampling
 from daskforest.estimators.base import BaseForest
 from daskforest.estimators.training import training_rows
 from daskforest.graph.dataset import Dataset
@@ -19,7 +19,9 @@ def check_is_forest(model: Any) -> None:
 
 
 def leaves_rows_out(sampling: Sampling) -> bool:
-    return sampling.n_draws > 0 and (sampling.replace or sampling.n_draws < sampling.n_tickets)
+    return sampling.n_draws > 0 and (
+        sampling.replace or sampling.n_draws < sampling.population_size
+    )
 
 
 def metric_name(model: Any) -> str:
@@ -32,11 +34,11 @@ def out_of_bag_rows(
 ) -> Iterator[tuple[Dataset, Sampling]]:
     """The model's training rows, and how its trees drew from them."""
     check_is_forest(model)
-    bags = model._fitted.bags
-    if bags is not None and not leaves_rows_out(bags.sampling):
+    sample_record = model._fitted.sample_record
+    if sample_record is not None and not leaves_rows_out(sample_record.sampling):
         raise ValueError(
             "This model has no out-of-bag rows, because every tree saw every row. "
             "Fit it with bootstrap=True and, if replace=False, a smaller max_samples."
         )
     with training_rows(model, X, y, sample_weight, groups) as data:
-        yield data, bags.sampling
+        yield data, sample_record.sampling

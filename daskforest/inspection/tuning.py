@@ -12,9 +12,9 @@ from toolz import groupby, partition_all
 
 from daskforest.core.analysis.node_values import Limits
 from daskforest.core.analysis.residuals import N_SUMS, ErrorCurves
-from daskforest.core.forest import Forest
-from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import Tree
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 from daskforest.estimators.auto_size import grow_enough
 from daskforest.estimators.parameters import check_parameters, count_features
 from daskforest.estimators.training import Training, start_training

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 MAGIC = b"\x89DFOREST"
-VERSION = 1
+VERSION = 2
 PREFIX = struct.Struct("<8sIQQ")  # magic, version, the header's stored size and its full size
 CHECKSUM = struct.Struct("<I")
 PADDING = struct.Struct("<II")  # a skippable Zstandard frame: its magic number and its length
@@ -76,8 +76,9 @@ def read_verified(file: IO[bytes], name: str) -> memoryview:
     return body
 
 
-def read_container(body: memoryview) -> tuple[dict, list[Section]]:
-    *_, stored_size, full_size = PREFIX.unpack_from(body)
+def read_container(body: memoryview) -> tuple[int, dict, list[Section]]:
+    """The format version, the model's description and its sections."""
+    _, version, stored_size, full_size = PREFIX.unpack_from(body)
     at = PREFIX.size + stored_size
     header = json.loads(_decompress(body[PREFIX.size : at], full_size).to_pybytes())
     frames = []
@@ -88,7 +89,7 @@ def read_container(body: memoryview) -> tuple[dict, list[Section]]:
     require(at == len(body), "its sections do not add up to its size")
     layouts = [section["arrays"] for section in header["sections"]]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return header["model"], list(pool.map(_unpack, frames, layouts))
+        return version, header["model"], list(pool.map(_unpack, frames, layouts))
 
 
 def _pack(section: Section) -> bytes:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from sklearn.base import clone
 
 from daskforest.core.analysis.quantiles import join_leaf_samples
-from daskforest.core.forest import Forest
-from daskforest.core.tree import Tree
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.structure import Tree
 from daskforest.estimators.fitted import Fitted
 from daskforest.io.packing import estimator_name
 from daskforest.tables.schema import Schema
@@ -22,7 +22,7 @@ def merge(models: Iterable[Any]) -> Any:
     """A model of all the models' trees, in order, with the first one's parameters.
 
     They must be of one class, and have the same columns and classes. Each tree goes on treating
-    as missing the levels that its own model never saw. Out-of-bag results are dropped.
+    as missing the categories that its own model never saw. Out-of-bag results are dropped.
     """
     models = list(models)
     if not models:
@@ -38,7 +38,7 @@ def merge(models: Iterable[Any]) -> Any:
     parts: list[Fitted] = [model.fitted_ for model in models]
     _warn_of_repeats(parts)
 
-    schema = replace(parts[0].schema, levels=_all_levels(parts))
+    schema = replace(parts[0].schema, categories=_all_categories(parts))
     trees = [tree for part in parts for tree in _trees_for(schema, part)]
     samples = [part.leaf_samples for part in parts if part.leaf_samples]
     merged = clone(models[0]).set_params(n_estimators=len(trees), oob_score=False)
@@ -46,8 +46,8 @@ def merge(models: Iterable[Any]) -> Any:
         parts[0],
         forest=Forest(trees),
         schema=schema,
-        settings=replace(parts[0].settings, n_levels=schema.n_levels),
-        bags=None,
+        settings=replace(parts[0].settings, n_categories=schema.n_categories),
+        sample_record=None,
         too_fine=tuple(sorted({feature for part in parts for feature in part.too_fine})),
         oob_score=None,
         oob_values=None,
@@ -80,25 +80,25 @@ def _warn_of_repeats(parts: list[Fitted]) -> None:
         )
 
 
-def _all_levels(parts: list[Fitted]) -> dict[int, pa.Array]:
+def _all_categories(parts: list[Fitted]) -> dict[int, pa.Array]:
     return {
-        feature: pa.concat_arrays([part.schema.levels[feature] for part in parts]).unique()
-        for feature in parts[0].schema.levels
+        feature: pa.concat_arrays([part.schema.categories[feature] for part in parts]).unique()
+        for feature in parts[0].schema.categories
     }
 
 
 def _trees_for(schema: Schema, part: Fitted) -> list[Tree]:
     """The part's trees, for the codes of a larger vocabulary."""
     old_codes = {
-        feature: pc.index_in(levels, part.schema.levels[feature]).fill_null(-1).to_numpy()
-        for feature, levels in schema.levels.items()
-        if not levels.equals(part.schema.levels[feature])
+        feature: pc.index_in(categories, part.schema.categories[feature]).fill_null(-1).to_numpy()
+        for feature, categories in schema.categories.items()
+        if not categories.equals(part.schema.categories[feature])
     }
     return [_recoded(tree, old_codes) if old_codes else tree for tree in part.forest.trees]
 
 
 def _recoded(tree: Tree, old_codes: dict[int, np.ndarray]) -> Tree:
-    orders = tree.level_orders()
+    orders = tree.category_orders()
     for feature, codes in old_codes.items():
         # A tree with no order of its own splits on the old codes, which so become its order.
         own = orders.get(feature)
@@ -109,6 +109,6 @@ def _recoded(tree: Tree, old_codes: dict[int, np.ndarray]) -> Tree:
     return replace(
         tree,
         ordered_features=np.array(features, np.int32),
-        level_count=np.array(counts, np.int32),
-        level_position=positions.astype(np.min_scalar_type(-max(counts) - 1)),
+        category_count=np.array(counts, np.int32),
+        category_position=positions.astype(np.min_scalar_type(-max(counts) - 1)),
     )

@@ -7,6 +7,7 @@ import fsspec
 
 from daskforest.io.atomic import replacing
 from daskforest.io.container import ModelFileError, read_container, read_verified, write_container
+from daskforest.io.migrations import upgrade
 from daskforest.io.packing import pack_model
 from daskforest.io.unpacking import unpack_model
 
@@ -28,7 +29,9 @@ def load(path: str | os.PathLike, **storage_options: Any) -> Any:
     with filesystem.open(place) as file:
         body = read_verified(file, name)
     try:
-        return unpack_model(*read_container(body))
+        version, description, sections = read_container(body)
+        upgrade(version, description, sections)
+        return unpack_model(description, sections)
     except (ValueError, *_FAULTS) as error:
         fault = error if isinstance(error, ValueError) else repr(error)
         raise ModelFileError(f"{name} is not a valid model file: {fault}") from error

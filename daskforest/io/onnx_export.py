@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest import __version__
-from daskforest.core.tree import LEAF, Tree
+from daskforest.core.tree.structure import LEAF, Tree
 from daskforest.io.packing import estimator_name
 from daskforest.tables.columns import CATEGORY
 from daskforest.tables.schema import Schema
@@ -68,7 +68,7 @@ def to_onnx(model: Any, dtype: Any = np.float64) -> ModelProto:
 
     graph = _Graph()
     features = _add_inputs(graph, schema, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-    features, columns = _add_level_positions(graph, features, trees, schema)
+    features, columns = _add_category_positions(graph, features, trees, schema)
     _add_outputs(graph, _add_trees(graph, features, columns, trees, target), target)
     return helper.make_model(
         helper.make_graph(graph.nodes, name, graph.inputs, graph.outputs, graph.constants),
@@ -92,7 +92,7 @@ def _refuse_what_cannot_be_held(trees: list[Tree], schema: Schema, target: Targe
                 f"ONNX has no type for labels such as {classes[0]!r}. Use numbers or text."
             )
     size = sum(
-        NODE_BYTES * tree.n_nodes + VALUE_BYTES * len(tree.value) + 8 * len(tree.level_position)
+        NODE_BYTES * tree.n_nodes + VALUE_BYTES * len(tree.value) + 8 * len(tree.category_position)
         for tree in trees
     )
     if size > LARGEST_MODEL:
@@ -104,13 +104,13 @@ def _refuse_what_cannot_be_held(trees: list[Tree], schema: Schema, target: Targe
 
 def _add_inputs(graph: _Graph, schema: Schema, number: int) -> str:
     """The matrix of features. A level is its code; a missing or unseen one is NaN."""
-    if not schema.levels:
+    if not schema.categories:
         matrix = graph.input("X", number, [schema.n_features])
         return graph.add("Cast", matrix, to=TensorProto.DOUBLE)
     columns = []
     for feature, name in enumerate(schema.names or [f"x{i}" for i in range(schema.n_features)]):
-        if feature in schema.levels:
-            levels = schema.levels[feature].to_pylist() or [""]
+        if feature in schema.categories:
+            levels = schema.categories[feature].to_pylist() or [""]
             column = graph.add(
                 "LabelEncoder",
                 graph.input(name, TensorProto.STRING, []),
@@ -126,7 +126,7 @@ def _add_inputs(graph: _Graph, schema: Schema, number: int) -> str:
     return graph.add("Concat", *columns, axis=1)
 
 
-def _add_level_positions(
+def _add_category_positions(
     graph: _Graph, features: str, trees: list[Tree], schema: Schema
 ) -> tuple[str, list[np.ndarray]]:
     """One more column for each tree's order of a feature's levels; and each node's column."""
@@ -134,7 +134,7 @@ def _add_level_positions(
     tables, columns = [], []
     for tree in trees:
         column = np.where(tree.is_split, tree.feature, 0).astype(np.int64)
-        for feature, positions in tree.level_orders().items():
+        for feature, positions in tree.category_orders().items():
             column[tree.feature == feature] = schema.n_features + len(sources)
             sources.append(feature)
             tables.append(np.r_[np.nan, np.where(positions < 0, np.nan, positions)])

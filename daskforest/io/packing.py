@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskforest import __version__, estimators
-from daskforest.estimators.fitted import Bags, Fitted
+from daskforest.estimators.fitted import Fitted, SampleRecord
 from daskforest.estimators.parameters import check_parameters
 from daskforest.io.container import Section
 
@@ -25,15 +25,15 @@ def pack_model(model: Any) -> tuple[dict, list[Section]]:
     name = estimator_name(model)
     fitted: Fitted = model._fitted
     check_parameters(model)  # loading does, and now the cause is easier to mend
-    schema, target, bags = fitted.schema, fitted.target, fitted.bags
+    schema, target, sample_record = fitted.schema, fitted.target, fitted.sample_record
     arrays = {
         "oob_values": fitted.oob_values,  # left out if it is a lazy recipe over the user's data
-        "weights": bags and bags.weights,
-        "groups": bags and bags.groups,
+        "weights": sample_record and sample_record.weights,
+        "groups": sample_record and sample_record.groups,
         **{f"classes_{at}": each for at, each in enumerate(target.classes) if each.dtype != object},
     }
     settings = asdict(fitted.settings)
-    del settings["n_classes"], settings["n_levels"]  # the target and the schema say them
+    del settings["n_classes"], settings["n_categories"]  # the target and the schema say them
     description = {
         "written_by": f"daskforest {__version__}",
         "estimator": name,
@@ -42,7 +42,9 @@ def pack_model(model: Any) -> tuple[dict, list[Section]]:
             "n_features": schema.n_features,
             "names": schema.names,
             "kinds": schema.kinds,
-            "levels": {feature: levels.to_pylist() for feature, levels in schema.levels.items()},
+            "categories": {
+                feature: categories.to_pylist() for feature, categories in schema.categories.items()
+            },
         },
         "target": {
             "n_outputs": target.n_outputs,
@@ -52,10 +54,10 @@ def pack_model(model: Any) -> tuple[dict, list[Section]]:
         "settings": settings,
         "seed": fitted.seed,
         "plan": asdict(fitted.plan),
-        "bags": bags and _bags(bags),
+        "sample_record": sample_record and _sample_record(sample_record),
         "too_fine": fitted.too_fine,
         "oob_score": None if fitted.oob_score is None else repr(float(fitted.oob_score)),
-        "tree_keys": [f"{tree.key:016x}" for tree in fitted.forest.trees],
+        "tree_seeds": [f"{tree.seed:016x}" for tree in fitted.forest.trees],
     }
     return description, [
         {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)},
@@ -92,10 +94,10 @@ def _text_labels(classes: np.ndarray) -> list[str] | None:
     return classes.tolist()
 
 
-def _bags(bags: Bags) -> dict[str, Any]:
+def _sample_record(sample_record: SampleRecord) -> dict[str, Any]:
     return {
-        "sampling": bags.sampling._asdict(),
-        "n_rows": bags.n_rows,
-        "fingerprint": bags.fingerprint,
-        "kept": bags.kept,
+        "sampling": sample_record.sampling._asdict(),
+        "n_rows": sample_record.n_rows,
+        "fingerprint": sample_record.fingerprint,
+        "kept": sample_record.kept,
     }

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from daskforest.core.tree import LEAF, Tree
+from daskforest.core.tree.structure import LEAF, Tree
 from daskforest.io.container import require
 
-INDEXES = ("feature", "value_count", "value_column", "ordered_features", "level_count")
-INTEGERS = (*INDEXES, "level_position", "leaf_rows")
+INDEXES = ("feature", "value_count", "value_column", "ordered_features", "category_count")
+INTEGERS = (*INDEXES, "category_position", "leaf_rows")
 
 
-def check_tree(tree: Tree, n_features: int, n_levels: dict[int, int], dense: bool) -> None:
+def check_tree(tree: Tree, n_features: int, n_categories: dict[int, int], dense: bool) -> None:
     """Raise ValueError unless it is a proper tree. In a `dense` one, no value is left out."""
     for name, array in tree.arrays().items():
         kinds = "b" if name == "missing_left" else "iu" if name in INTEGERS else "iuf"
@@ -17,7 +17,7 @@ def check_tree(tree: Tree, n_features: int, n_levels: dict[int, int], dense: boo
         require(usable, f"a tree's {name} has the wrong type")
     _check_nodes(tree, n_features)
     _check_values(tree, dense)
-    _check_levels(tree, n_levels)
+    _check_categories(tree, n_categories)
 
 
 def _within(array: np.ndarray, least: float, greatest: float) -> bool:
@@ -58,13 +58,13 @@ def _check_values(tree: Tree, dense: bool) -> None:
     require(np.isfinite(tree.value).all(), "a tree has a value that is not finite")
 
 
-def _check_levels(tree: Tree, n_levels: dict[int, int]) -> None:
-    features, counts = tree.ordered_features.tolist(), tree.level_count.tolist()
+def _check_categories(tree: Tree, n_categories: dict[int, int]) -> None:
+    features, counts = tree.ordered_features.tolist(), tree.category_count.tolist()
     require(
         features == sorted(set(features))
-        and counts == [n_levels.get(feature) for feature in features]
-        and sum(counts) == len(tree.level_position),
-        "a tree orders levels that the model does not have",
+        and counts == [n_categories.get(feature) for feature in features]
+        and sum(counts) == len(tree.category_position),
+        "a tree orders categories that the model does not have",
     )
-    for positions in tree.level_orders().values():
-        require(_within(positions, -1, len(positions) - 1), "a tree puts a level out of range")
+    for positions in tree.category_orders().values():
+        require(_within(positions, -1, len(positions) - 1), "a tree puts a category out of range")

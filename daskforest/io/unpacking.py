@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.core.analysis.quantiles import LeafSamples
-from daskforest.core.forest import Forest
-from daskforest.core.sampling import Sampling, count_tickets
-from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import Tree
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Sampling, measure_population
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 from daskforest.estimators.base import ForestClassifier
-from daskforest.estimators.fitted import Bags, Fitted
+from daskforest.estimators.fitted import Fitted, SampleRecord
 from daskforest.estimators.parameters import check_parameters
 from daskforest.graph.plan import Plan
 from daskforest.io.container import Section, require
@@ -23,7 +23,7 @@ from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
 
 MOST_FEATURES = 2**31 - 1
-MOST_TICKETS = 2**53
+MOST_POPULATION = 2**53
 
 
 def unpack_model(description: dict, sections: list[Section]) -> Any:
@@ -34,14 +34,18 @@ def unpack_model(description: dict, sections: list[Section]) -> Any:
     arrays, samples, *tree_sections = sections
     schema = _schema(**description["schema"])
     target = _target(arrays, isinstance(model, ForestClassifier), **description["target"])
-    forest = _forest(description["tree_keys"], tree_sections, schema, target)
+    forest = _forest(description["tree_seeds"], tree_sections, schema, target)
     leaf_samples = LeafSamples(**samples) if samples else None
     if leaf_samples:
         leaf_samples.check(forest)
-    bags = None if description["bags"] is None else _bags(arrays, **description["bags"])
+    sample_record = (
+        None
+        if description["sample_record"] is None
+        else _sample_record(arrays, **description["sample_record"])
+    )
     oob_score, oob_values = description["oob_score"], arrays.get("oob_values")
     if oob_values is not None:
-        fits = bags and oob_values.shape == (bags.n_rows, forest.width)
+        fits = sample_record and oob_values.shape == (sample_record.n_rows, forest.width)
         require(fits and oob_values.dtype.kind == "f", "the out-of-bag values do not fit the rows")
 
     model.fitted_ = Fitted(
@@ -51,7 +55,7 @@ def unpack_model(description: dict, sections: list[Section]) -> Any:
         _settings(description["settings"], schema, target),
         _integer(description["seed"], 0, 2**64 - 1),
         Plan(*_texts([description["plan"]["kind"], description["plan"]["reason"]])),
-        bags,
+        sample_record,
         tuple(_integer(at, 0, schema.n_features - 1) for at in description["too_fine"]),
         None if oob_score is None else float(oob_score),
         oob_values,
@@ -79,23 +83,23 @@ def _texts(values: Any) -> tuple[str, ...]:
 
 
 def _distinct_texts(values: Any) -> tuple[str, ...]:
-    require(len(set(_texts(values))) == len(values), "a column or a level is named twice")
+    require(len(set(_texts(values))) == len(values), "a column or a category is named twice")
     return tuple(values)
 
 
-def _schema(n_features: int, names: list | None, kinds: dict, levels: dict) -> Schema:
+def _schema(n_features: int, names: list | None, kinds: dict, categories: dict) -> Schema:
     _integer(n_features, 1, MOST_FEATURES)
     require(names is None or len(names) == n_features, "the features do not match their names")
     require(set(kinds.values()) <= {CATEGORY, DATETIME, DURATION}, "a column is of unknown kind")
-    categories = {feature for feature, kind in kinds.items() if kind == CATEGORY}
-    require(levels.keys() == categories, "the categories do not match their levels")
+    categorical = {feature for feature, kind in kinds.items() if kind == CATEGORY}
+    require(categories.keys() == categorical, "the columns do not match their categories")
     # Code goes over every column of a table with categories, so their number needs a bound.
     require(names or not kinds or n_features <= 2**20, "it has too many columns")
     return Schema(
         n_features,
         None if names is None else _distinct_texts(names),
         {_integer(int(at), 0, n_features - 1): kind for at, kind in kinds.items()},
-        {int(at): pa.array(_distinct_texts(texts), TEXT) for at, texts in levels.items()},
+        {int(at): pa.array(_distinct_texts(texts), TEXT) for at, texts in categories.items()},
     )
 
 
@@ -120,24 +124,26 @@ def _target(
 def _forest(keys: list, sections: list[Section], schema: Schema, target: Target) -> Forest:
     require(len(keys) == len(sections) > 0, "the trees do not match their keys")
     width = sum(target.n_classes) or target.n_outputs
-    n_levels = {feature: len(levels) for feature, levels in schema.levels.items()}
+    n_categories = {feature: len(categories) for feature, categories in schema.categories.items()}
     trees = []
     for key, arrays in zip(keys, sections, strict=True):
         trees.append(Tree(_integer(int(key, 16), 0, 2**64 - 1), width, **arrays))
-        check_tree(trees[-1], schema.n_features, n_levels, dense=not target.classes)
+        check_tree(trees[-1], schema.n_features, n_categories, dense=not target.classes)
     return Forest(trees)
 
 
 def _settings(stored: dict, schema: Schema, target: Target) -> TreeSettings:
     _integer(stored["max_features"], 1, schema.n_features)
     stored = stored | {"monotonic": tuple(stored["monotonic"])}
-    return TreeSettings(**stored, n_classes=target.n_classes, n_levels=schema.n_levels)
+    return TreeSettings(**stored, n_classes=target.n_classes, n_categories=schema.n_categories)
 
 
-def _bags(arrays: Section, sampling: dict, n_rows: int, fingerprint: dict, kept: bool) -> Bags:
-    n_draws, replace, n_tickets, unit = draws = Sampling(**sampling)
-    _integer(n_rows, 1, MOST_TICKETS), _integer(n_tickets, 1, MOST_TICKETS)
-    _integer(n_draws, 0, MOST_TICKETS if replace else n_tickets)
+def _sample_record(
+    arrays: Section, sampling: dict, n_rows: int, fingerprint: dict, kept: bool
+) -> SampleRecord:
+    n_draws, replace, population_size, unit = draws = Sampling(**sampling)
+    _integer(n_rows, 1, MOST_POPULATION), _integer(population_size, 1, MOST_POPULATION)
+    _integer(n_draws, 0, MOST_POPULATION if replace else population_size)
     require(
         type(replace) is type(kept) is bool
         and type(unit) is float
@@ -148,12 +154,14 @@ def _bags(arrays: Section, sampling: dict, n_rows: int, fingerprint: dict, kept:
     weights, groups = arrays.get("weights"), arrays.get("groups")
     if weights is not None:
         usable = weights.shape == (n_rows,) and weights.dtype == np.float64 and weights.min() >= 0
-        require(usable and weights.sum() <= MOST_TICKETS * unit, "the rows' weights are wrong")
-    bags = Bags(draws, n_rows, fingerprint, weights, groups, kept)
+        require(usable and weights.sum() <= MOST_POPULATION * unit, "the rows' weights are wrong")
+    sample_record = SampleRecord(draws, n_rows, fingerprint, weights, groups, kept)
     if groups is not None:
         usable = groups.shape == (n_rows,) and groups.dtype.kind == "i" and groups.min() >= -1
-        require(usable and groups.max() == n_tickets - 1 < n_rows, "the rows' groups are wrong")
+        require(
+            usable and groups.max() == population_size - 1 < n_rows, "the rows' groups are wrong"
+        )
     elif kept and n_draws:
-        held = count_tickets(bags.sampler().population, replace, unit)
-        require(held == n_tickets, "the record of the draws does not fit the rows")
-    return bags
+        held = measure_population(sample_record.sampler().population, replace, unit)
+        require(held == population_size, "the record of the draws does not fit the rows")
+    return sample_record

@@ -8,7 +8,7 @@ show in their first rows, and only those are searched for a threshold that round
 import numpy as np
 import scipy.sparse as sp
 
-from daskforest.core.tree import Tree
+from daskforest.core.tree.structure import Tree
 from daskforest.graph.rows import Rows
 
 PROBE_ROWS, WIDE_PROBE_ROWS, WIDE = 256, 32, 1000

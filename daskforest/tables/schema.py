@@ -8,15 +8,15 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from daskforest.tables import containers
+from daskforest.tables.categories import (
+    category_codes,
+)
 from daskforest.tables.columns import (
     CATEGORY,
     NUMBER,
     Column,
     fits_float32,
     to_numbers,
-)
-from daskforest.tables.levels import (
-    level_codes,
 )
 
 
@@ -25,16 +25,16 @@ class Schema:
     n_features: int
     names: tuple[str, ...] | None = None
     kinds: dict[int, str] = field(default_factory=dict)  # of the features that are not numbers
-    levels: dict[int, pa.Array] = field(default_factory=dict)  # text, in the order of the codes
+    categories: dict[int, pa.Array] = field(default_factory=dict)  # text, in the order of the codes
 
     def __sizeof__(self) -> int:
-        return sum(levels.nbytes for levels in self.levels.values())
+        return sum(categories.nbytes for categories in self.categories.values())
 
     @property
-    def n_levels(self) -> tuple[int, ...]:
-        if not self.levels:
+    def n_categories(self) -> tuple[int, ...]:
+        if not self.categories:
             return ()
-        return tuple(len(self.levels.get(at, ())) for at in range(self.n_features))
+        return tuple(len(self.categories.get(at, ())) for at in range(self.n_features))
 
     def label(self, feature: int) -> str:
         """The feature as a message names it."""
@@ -81,7 +81,7 @@ class Schema:
         kind = self.kinds.get(feature, NUMBER)
         try:
             if kind == CATEGORY:
-                return level_codes(column, self.levels[feature])
+                return category_codes(column, self.categories[feature])
             return to_numbers(column, kind)
         except ValueError as error:
             raise ValueError(

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from daskforest.tables import containers
-from daskforest.tables.columns import CATEGORY, NUMBER, TEXT, is_empty, kind_of
-from daskforest.tables.levels import (
-    NO_LEVELS,
+from daskforest.tables.categories import (
+    NO_CATEGORIES,
     add_counts,
-    choose_levels,
-    count_levels,
+    choose_categories,
+    count_categories,
     spells_numbers,
 )
+from daskforest.tables.columns import CATEGORY, NUMBER, TEXT, is_empty, kind_of
 from daskforest.tables.schema import Schema
 
 logger = logging.getLogger("daskforest")
@@ -26,7 +26,7 @@ class Sighting(NamedTuple):
     """What one block shows of a column that is not numeric."""
 
     kind: str
-    counts: pa.Table | None = None  # of a category's levels
+    counts: pa.Table | None = None  # of a category's categories
     plain_text: bool = False
 
 
@@ -44,7 +44,7 @@ def survey_columns(block: Any) -> Survey:
         if is_empty(column):
             survey[at] = Sighting(EMPTY)
         elif kind == CATEGORY:
-            survey[at] = Sighting(kind, count_levels(column), column.type == TEXT)
+            survey[at] = Sighting(kind, count_categories(column), column.type == TEXT)
         elif kind and kind != NUMBER:
             survey[at] = Sighting(kind)
     return survey
@@ -69,12 +69,15 @@ def learn_schema(table: Any, surveys: list[Survey]) -> Schema:
     # In a frame, whole numbers kept as text are codes. An array has no types to say so.
     untyped = not containers.is_frame(table)
     for at, (kind, counts, plain_text) in merge_surveys(*surveys).items():
-        if kind == EMPTY:  # a category with no levels accepts any type later
-            schema.kinds[at], schema.levels[at] = CATEGORY, NO_LEVELS
+        if kind == EMPTY:  # a category with no categories accepts any type later
+            schema.kinds[at], schema.categories[at] = CATEGORY, NO_CATEGORIES
         elif kind != CATEGORY:
             schema.kinds[at] = kind
         elif plain_text and spells_numbers(counts, even_if_whole=untyped):
             logger.info("Column %s is text that spells numbers; read as numbers", schema.label(at))
         else:
-            schema.kinds[at], schema.levels[at] = CATEGORY, choose_levels(counts, schema.label(at))
+            schema.kinds[at], schema.categories[at] = (
+                CATEGORY,
+                choose_categories(counts, schema.label(at)),
+            )
     return schema

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.sampling import in_units
+from daskforest.core.tree.sampling import in_units
 from daskforest.graph.rows import Rows
 from daskforest.tables.targets import distinct, find_known
 

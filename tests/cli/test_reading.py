@@ -18,7 +18,7 @@ def training_rows(shell, arguments):
     """A fingerprint of the values that training saw, in their order, and the levels."""
     shell.train(arguments)
     fitted = daskforest.load("model").fitted_
-    return fitted.bags.fingerprint, fitted.schema.levels
+    return fitted.sample_record.fingerprint, fitted.schema.categories
 
 
 def csv(rows, **options):

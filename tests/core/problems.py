@@ -5,8 +5,14 @@ import scipy.sparse
 
 from daskforest.core.cart.bagging import TrainingTable
 from daskforest.core.cart.ranking import rank_table
-from daskforest.core.sampling import Population, Sampler, Sampling, count_tickets, weight_unit
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.sampling import (
+    Population,
+    Sampler,
+    Sampling,
+    measure_population,
+    weight_unit,
+)
+from daskforest.core.tree.settings import TreeSettings
 
 CRITERIA = ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
 
@@ -46,7 +52,7 @@ def sampler_for(n, weights=None, bootstrap=True):
     population = Population(n, weights)
     unit = 1.0 if weights is None else weight_unit(weights.max(), n)
     return Sampler(
-        Sampling(n * bootstrap, True, count_tickets(population, True, unit), unit), population
+        Sampling(n * bootstrap, True, measure_population(population, True, unit), unit), population
     )
 
 
@@ -61,8 +67,8 @@ def trees_under_each_option():
     """A tree for every path through the grower."""
     cases = [(criterion, {}) for criterion in CRITERIA] + [
         ("gini", {"min_samples_leaf": 3, "balance_classes": True, "ccp_alpha": 0.003}),
-        ("gini", {"n_levels": (0, 0, 2, 7, 200, 0, 0, 0, 0)}),
-        ("gini", {"random_cuts": True}),
+        ("gini", {"n_categories": (0, 0, 2, 7, 200, 0, 0, 0, 0)}),
+        ("gini", {"random_splits": True}),
         ("gini", {"sparse": True}),
         ("squared_error", {"max_leaf_nodes": 9, "min_weight_fraction_leaf": 0.02}),
         ("squared_error", {"monotonic": (1, 0, -1, 0, 0, 0, 0, 0, 0)}),
@@ -72,7 +78,7 @@ def trees_under_each_option():
         sparse = options.pop("sparse", False)
         for seed in range(2 if "monotonic" in options else 4):
             X, y, weights, n_classes = problem(criterion, seed, 200, gaps=not sparse)
-            if "n_levels" in options:
+            if "n_categories" in options:
                 y[X[:, 3] % 3 == 0] = 0
             X = scipy.sparse.csr_array(X) if sparse else X
             settings = TreeSettings(criterion, 3, n_classes, **options)

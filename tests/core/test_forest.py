@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from daskforest.core.forest import Forest
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.settings import TreeSettings
 from tests import reference
 from tests.core.problems import awkward_features, grow, problem, sampler_for
 

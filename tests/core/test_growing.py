@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from daskforest.core.pruning import truncate
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.pruning import truncate
+from daskforest.core.tree.settings import TreeSettings
 from tests import reference
 from tests.core.problems import CRITERIA, grow, problem, sampler_for, trees_under_each_option
 
@@ -28,7 +28,7 @@ def test_every_split_is_as_good_as_brute_force(criterion, seed):
     min_rows, sampler = [1, 4][seed % 2], sampler_for(130, weights, bootstrap=seed < 3)
     settings = TreeSettings(criterion, X.shape[1], n_classes, min_samples_leaf=min_rows)
     tree = grow(X, y, settings, sampler, seed)
-    nodes = nodes_of(tree, X, y, sampler.bag(seed))
+    nodes = nodes_of(tree, X, y, sampler.sample(seed))
     costs = np.array([reference.cost(criterion, *node[1:]) for node in nodes])
     close = {"abs": 1e-9 * costs[0], "rel": 0}
 
@@ -51,7 +51,7 @@ def test_bounds_never_hide_the_best_cut_of_a_large_node(criterion, seed):
     X = X[:, [1, 5]]  # noise, where many buckets come close
     sampler = sampler_for(900, weights, bootstrap=False)
     tree = grow(X, y, TreeSettings(criterion, 2, n_classes, max_depth=1), sampler)
-    best = reference.best_gain(criterion, *nodes_of(tree, X, y, sampler.bag(0))[0])
+    best = reference.best_gain(criterion, *nodes_of(tree, X, y, sampler.sample(0))[0])
     assert tree.gain[0] == pytest.approx(best, rel=1e-8)
 
 
@@ -118,7 +118,7 @@ def test_best_first_opens_the_leaves_that_gain_most():
 
 def test_extra_trees_cut_between_their_rows_and_fit_them():
     X, y, _, n_classes = problem("gini", 1, 400)
-    tree = grow(X, y, TreeSettings("gini", 2, n_classes, random_cuts=True))
+    tree = grow(X, y, TreeSettings("gini", 2, n_classes, random_splits=True))
     assert [len(rows) for rows in reference.rows_by_node(tree, X)] == tree.node_rows().tolist()
     assert (tree.node_values()[reference.leaves(tree, X)].argmax(1) == y[:, 0]).all()
 
@@ -127,6 +127,6 @@ def test_levels_are_ordered_only_where_they_matter():
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(0, 20, 2000), rng.integers(0, 200, 2000), np.arange(2000)].astype(float)
     y = X[:, 0] % 2 + 0.1 * rng.normal(size=2000)
-    tree = grow(X, y, TreeSettings("squared_error", 3, n_levels=(20, 200, 2000), max_depth=1))
+    tree = grow(X, y, TreeSettings("squared_error", 3, n_categories=(20, 200, 2000), max_depth=1))
     assert tree.ordered_features.tolist() == [0]
     assert len(set(zip(reference.leaves(tree, X), X[:, 0] % 2, strict=True))) == 2

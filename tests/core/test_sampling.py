@@ -3,7 +3,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from daskforest.core.sampling import Population, Sampler, Sampling, count_tickets, weight_unit
+from daskforest.core.tree.sampling import (
+    Population,
+    Sampler,
+    Sampling,
+    measure_population,
+    weight_unit,
+)
 
 
 @pytest.mark.parametrize("replace", [True, False])
@@ -12,17 +18,15 @@ def test_blocks_draw_their_share_of_the_same_sample(replace, weighted):
     n = 100_000
     weights = np.random.default_rng(0).choice([0, 0.3, 2], n) if weighted else None
     whole, unit = Population(n, weights), weight_unit(2, n)
-    sampling = Sampling(60_000, replace, count_tickets(whole, replace, unit), unit)
-    counts, first_ticket = Sampler(sampling, whole).counts(7), 0
+    sampling = Sampling(60_000, replace, measure_population(whole, replace, unit), unit)
+    counts, offset = Sampler(sampling, whole).counts(7), 0
     assert counts.sum() == 60_000
     assert replace or counts.max() == 1
     assert not weighted or not counts[weights == 0].any()
     for start, stop in pairwise([0, 7, 7, 41_000, n]):
-        block = Population(
-            stop - start, weights[start:stop] if weighted else None, None, first_ticket
-        )
+        block = Population(stop - start, weights[start:stop] if weighted else None, None, offset)
         np.testing.assert_array_equal(Sampler(sampling, block).counts(7), counts[start:stop])
-        first_ticket += count_tickets(block, replace, unit)
+        offset += measure_population(block, replace, unit)
 
 
 def test_the_bootstrap_is_multinomial_across_stripes():
@@ -39,7 +43,7 @@ def test_the_bootstrap_is_multinomial_across_stripes():
 def test_weights_are_draw_probabilities_only_with_replacement(replace, shares):
     population, unit = Population(4, np.array([0.1, 0, 0.2, 0.5])), weight_unit(0.5, 4)
     sampler = Sampler(
-        Sampling(2, replace, count_tickets(population, replace, unit), unit), population
+        Sampling(2, replace, measure_population(population, replace, unit), unit), population
     )
     drawn = np.mean([sampler.counts(key) for key in range(4000)], axis=0)
     np.testing.assert_allclose(drawn, 2 * np.array(shares) / sum(shares), atol=0.035)

@@ -143,9 +143,9 @@ def test_metadata_is_routed(numbers, rng, wanted):
         folds = cross_validate(
             model, X, y, cv=GroupKFold(2), params=metadata, return_estimator=True
         )
-    bags = folds["estimator"][0].fitted_.bags
-    assert bags.weights is not None
-    assert (bags.groups is not None) == wanted
+    sample_record = folds["estimator"][0].fitted_.sample_record
+    assert sample_record.weights is not None
+    assert (sample_record.groups is not None) == wanted
 
 
 def test_friedman_mse_is_a_deprecated_name(numbers):

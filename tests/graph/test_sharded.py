@@ -67,7 +67,7 @@ CASES = {
     "groups": (RandomForestClassifier(), two, {"groups": np.arange(N) % 97}),
     "few draws": (RandomForestClassifier(max_samples=40), two, {}),
     "balanced": (RandomForestClassifier(class_weight="balanced"), five, {}),
-    "balanced bags": (RandomForestClassifier(class_weight="balanced_subsample"), five, {}),
+    "balanced sample_record": (RandomForestClassifier(class_weight="balanced_subsample"), five, {}),
     "one feature a split": (RandomForestClassifier(max_features=1), two, {}),
     "shallow": (RandomForestRegressor(max_depth=2), number, {}),
     "large leaves": (RandomForestRegressor(min_samples_leaf=70), number, {}),

@@ -18,9 +18,9 @@ from daskforest.estimators import auto_size
 def naive_diagnosis(model, X, truth, weights):
     residuals = model.predict_per_tree(X).reshape(len(X), len(model), -1) - truth[:, None]
     squares, products, errors, kept = [], [], [], []
-    bags = [set(rows) for rows in model.estimators_samples_]
+    sample_record = [set(rows) for rows in model.estimators_samples_]
     for row in range(len(X)):
-        unseen = residuals[row, [row not in bag for bag in bags]]
+        unseen = residuals[row, [row not in bag for bag in sample_record]]
         if len(unseen):
             errors.append((np.sum(unseen.mean(axis=0) ** 2), weights[row]))
         if len(unseen) > 1:

@@ -29,8 +29,8 @@ def brute_force(tree, row):
         x, split = row[feature], child // 2
         if np.isnan(x):
             return worth(known, child + (not tree.missing_left[split]))
-        if feature in tree.level_orders():
-            x = tree.level_orders()[feature][int(x)]
+        if feature in tree.category_orders():
+            x = tree.category_orders()[feature][int(x)]
         return worth(known, child + (x > tree.threshold[split]))
 
     n = len(row)
@@ -63,7 +63,7 @@ def test_a_regressor_matches_brute_force(friedman):
 def test_classes_categories_and_gaps_match_brute_force(shops):
     X, _, label = shops
     model = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, label)
-    assert any(tree.level_orders() for tree in model.forest_.trees)
+    assert any(tree.category_orders() for tree in model.forest_.trees)
     rows = X[:6].assign(size=[0.2, np.nan] * 3, town=["ash", "elm", "oak", "yew", "new", None])
     found = assert_matches_brute_force(model, rows)
     assert found.shape == (6, 3, 3)

@@ -149,15 +149,15 @@ def test_wrong_header_in_a_well_formed_file(packed, table, data):
         ("value_column", 0, 100, "no output"),
         ("value_count", -1, 0, "counts"),
         ("leaf_weight", 0, 0, "weight"),
-        ("level_position", 0, 5, "level out of range"),
-        ("level_count", 0, 4, "orders levels"),
-        ("ordered_features", 0, 0, "orders levels"),
+        ("category_position", 0, 5, "category out of range"),
+        ("category_count", 0, 4, "orders categories"),
+        ("ordered_features", 0, 0, "orders categories"),
     ],
 )
 def test_each_wrong_index_is_named(packed, name, at, value, fault):
     description, sections = copy.deepcopy(packed)
     tree = sections[-1]
-    tree |= {"ordered_features": [4], "level_count": [5], "level_position": [0, 1, 2, 3, 4]}
+    tree |= {"ordered_features": [4], "category_count": [5], "category_position": [0, 1, 2, 3, 4]}
     tree |= {key: np.array(array) for key, array in tree.items()}
     load(written(description, sections))
     tree[name][at] = value
@@ -179,7 +179,7 @@ def test_other_files_are_named_for_what_they_are(packed):
         (b"", "not a daskforest model"),
         (pickle.dumps([1]), "not a daskforest model"),
         (good[:-9], "damaged or cut short"),
-        (good[:8] + b"\2" + good[9:], "version 2.*Upgrade"),
+        (good[:8] + b"\77" + good[9:], "version 63.*Upgrade"),
         (signed(good[:20] + struct.pack("<Q", 2**40) + good[28:-4]), "claims more data"),
     ]:
         with pytest.raises(ModelFileError, match=message):

@@ -45,7 +45,7 @@ def test_loaded_model_knows_all_that_the_fitted_one_did(table, reloaded):
     assert loaded.forest_.trees == model.forest_.trees
     for name in ("schema", "settings", "seed", "plan", "too_fine", "oob_score"):
         assert getattr(loaded.fitted_, name) == getattr(model.fitted_, name)
-    for name in ("target", "bags"):
+    for name in ("target", "sample_record"):
         assert_equal(vars(getattr(loaded.fitted_, name)), vars(getattr(model.fitted_, name)))
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert_array_equal(loaded.oob_prediction_, model.oob_prediction_)
@@ -102,7 +102,7 @@ def test_chain_thousands_deep(reloaded):
 def test_arrays_that_compress_to_almost_nothing(reloaded):
     X, weights = np.zeros((200_000, 1)), np.full(200_000, 2.0)
     model = RandomForestRegressor(1).fit(X, X[:, 0], weights)
-    assert_array_equal(reloaded(model).fitted_.bags.weights, weights)
+    assert_array_equal(reloaded(model).fitted_.sample_record.weights, weights)
 
 
 def test_url(model):

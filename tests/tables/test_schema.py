@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
-from daskforest.tables import levels
+from daskforest.tables import categories
 from daskforest.tables.containers import as_table
 from daskforest.tables.survey import learn_schema, survey_columns
 
@@ -125,7 +125,7 @@ def test_a_vocabulary_holds_the_values_seen_in_any_block():
     schema = learn(
         column(["elm", "ash"], "category"), column(["elm", "oak"], unused), column([NAN])
     )
-    assert schema.levels[0].to_pylist() == ["ash", "elm", "oak"]
+    assert schema.categories[0].to_pylist() == ["ash", "elm", "oak"]
 
 
 def test_categories_of_numbers_keep_their_order_and_match_in_any_type():
@@ -179,8 +179,8 @@ def test_a_column_with_no_values_has_no_type():
     assert_array_equal(encode(learn(nothing, column([2])), column([3])), [[3]])
 
 
-def test_a_column_past_the_limit_on_levels_is_left_unused(monkeypatch):
-    monkeypatch.setattr(levels, "MAX_LEVELS", 3)
+def test_a_column_past_the_limit_on_categories_is_left_unused(monkeypatch):
+    monkeypatch.setattr(categories, "MAX_CATEGORIES", 3)
     for blocks in (["abcd"], ["ab", "cd"]):
         with pytest.warns(UserWarning, match="'x' has more than"):
             schema = learn(*(column(list(block)) for block in blocks))

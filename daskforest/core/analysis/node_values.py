@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.hashing import U
 from daskforest.core.jit import kernel, step
-from daskforest.core.tree import Tree
+from daskforest.core.tree.seeds import U
+from daskforest.core.tree.structure import Tree
 
 
 class NodeValues(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from daskforest.core.analysis.level_orders import in_tree_order
+from daskforest.core.analysis.category_orders import in_tree_order
 from daskforest.core.analysis.node_values import NodeValues, add_value
 from daskforest.core.analysis.residuals import Truth, subtract_truth
 from daskforest.core.jit import kernel, step
-from daskforest.core.layout import ROOT, lay_out, measure_trees
-from daskforest.core.traversal import (
+from daskforest.core.tree.layout import ROOT, lay_out, measure_trees
+from daskforest.core.tree.predictor import (
     DONE_NODES,
     DONE_ROWS,
     GROUP,
@@ -25,7 +25,7 @@ from daskforest.core.traversal import (
     descend,
     walking_space,
 )
-from daskforest.core.tree import LEAF, Tree
+from daskforest.core.tree.structure import LEAF, Tree
 
 TILE_CELLS = 1 << 20
 UNTESTED = np.iinfo(np.uint32).max
@@ -74,7 +74,7 @@ def error_increases(
     node_column, is_member = column_of.take(tree.feature), is_used[membership.indices]
     first_member = np.append(0, np.cumsum(is_member))[membership.indptr]
     sets = first_member, column_of[membership.indices[is_member]]
-    orders = {column_of[f]: order for f, order in tree.level_orders().items() if is_used[f]}
+    orders = {column_of[f]: order for f, order in tree.category_orders().items() if is_used[f]}
     walker, dtype = _walker(tree, node_column, np.result_type(X.dtype, donors.dtype))
 
     def read(table: Any, which: np.ndarray) -> np.ndarray:
@@ -99,7 +99,11 @@ def error_increases(
 def _walker(tree: Tree, node_column: np.ndarray, dtype: np.dtype) -> tuple[_Walker, np.dtype]:
     none = np.empty(0, np.int32)
     plain = replace(
-        tree, feature=node_column, ordered_features=none, level_count=none, level_position=none
+        tree,
+        feature=node_column,
+        ordered_features=none,
+        category_count=none,
+        category_position=none,
     )
     extent = measure_trees([plain])
     layout = lay_out([plain], extent, dtype if extent.fits_32_bits else np.dtype(np.float64))

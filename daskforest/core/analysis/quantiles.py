@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.forest import Forest
-from daskforest.core.hashing import U
 from daskforest.core.jit import kernel, step
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.seeds import U
 
 TILE_CELLS = 1 << 22
 # Mass that equals a quantile's level on paper must reach it after rounding too.

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.analysis.node_values import Limits, NodeValues, add_value, truncated_leaves
-from daskforest.core.forest import Forest
-from daskforest.core.hashing import U
 from daskforest.core.jit import kernel, step
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.seeds import U
 
 # Trees are enough when all that more of them could remove is under this share of the error.
 REMOVABLE_SHARE = 0.01
@@ -90,7 +90,7 @@ def residual_sums(
 ) -> np.ndarray:
     """Truncations x trees x N_SUMS, additive over blocks of rows.
 
-    `unseen(key)` masks the rows on which to score the tree with that key.
+    `unseen(seed)` masks the rows on which to score the tree with that seed.
     """
     n_rows = X.shape[0]
     shape = n_rows, len(truncations)
@@ -100,7 +100,7 @@ def residual_sums(
     is_whole = list(truncations) == [Limits()]
     for start in range(0, len(forest), batch):
         some = forest[start : start + batch]
-        masks = np.stack([unseen(tree.key) for tree in some.trees])
+        masks = np.stack([unseen(tree.seed) for tree in some.trees])
         walked = zip(some.trees, masks, some.leaves(X, masks).T, strict=True)
         for index, (tree, mask, all_leaves) in enumerate(walked, start):
             rows = np.flatnonzero(mask)

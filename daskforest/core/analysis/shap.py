@@ -20,11 +20,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from daskforest.core.analysis.level_orders import in_tree_order
+from daskforest.core.analysis.category_orders import in_tree_order
 from daskforest.core.analysis.node_values import NodeValues
-from daskforest.core.forest import Forest
 from daskforest.core.jit import kernel, step
-from daskforest.core.tree import LEAF, Tree
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.structure import LEAF, Tree
 
 TILE_ROWS = 128
 SCRATCH_CELLS = 1 << 22
@@ -113,7 +113,7 @@ def _prepare(forest: Forest, keep: bool) -> tuple[list[int], Iterable[tuple[_Nod
     if forest in _kept:
         return _kept[forest]
     depths = [len(tree.splits_by_depth()) for tree in forest.trees]
-    prepared = ((_nodes(tree), tree.level_orders()) for tree in forest.trees)
+    prepared = ((_nodes(tree), tree.category_orders()) for tree in forest.trees)
     return _kept.setdefault(forest, (depths, list(prepared))) if keep else (depths, prepared)
 
 

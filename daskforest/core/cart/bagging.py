@@ -7,13 +7,13 @@ import numpy as np
 
 from daskforest.core.cart.drafts import finish, root_node
 from daskforest.core.cart.growing import Grower
-from daskforest.core.cart.levels import LevelCodes, with_level_orders
+from daskforest.core.cart.levels import LevelCodes, with_category_orders
 from daskforest.core.cart.medians import MEDIAN_WEIGHT_BITS
 from daskforest.core.cart.ranks import RankedTable, frozen
 from daskforest.core.cart.weighting import balance, class_weights, coarsen
-from daskforest.core.sampling import BagSpace, Sampler, bag_space
-from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import Tree
+from daskforest.core.tree.sampling import Sampler, SampleSpace, sample_space
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 
 
 class _Tools(NamedTuple):
@@ -22,7 +22,7 @@ class _Tools(NamedTuple):
     settings: TreeSettings
     grower: Grower
     levels: LevelCodes
-    bag_space: BagSpace
+    sample_space: SampleSpace
 
 
 class TrainingTable:
@@ -44,13 +44,13 @@ class TrainingTable:
         y, trees = self.y, []
         _, grower, levels, space = tools = self._tools_for(settings)
         for key in keys:
-            bag = self.sampler.bag(key, space)
+            bag = self.sampler.sample(key, space)
             if settings.balance_classes:
                 bag = balance(bag, y, class_weights(bag, y, settings.n_classes))
             if settings.criterion == "absolute_error":
                 bag = coarsen(bag, MEDIAN_WEIGHT_BITS)
             orders = levels.orders(bag, key)
-            table = with_level_orders(self.ranked, orders)
+            table = with_category_orders(self.ranked, orders)
             draft = grower.grow(table, bag, root_node(key), float(bag.weights.sum()))
             trees.append(finish(draft, settings, key, bag.unit, orders))
         self._idle.append(tools)
@@ -65,4 +65,4 @@ class TrainingTable:
             pass
         parts = self.ranked, self.y, settings
         n_rows = len(self.y)
-        return _Tools(settings, Grower(*parts, n_rows), LevelCodes(*parts), bag_space(n_rows))
+        return _Tools(settings, Grower(*parts, n_rows), LevelCodes(*parts), sample_space(n_rows))

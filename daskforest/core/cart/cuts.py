@@ -9,8 +9,8 @@ from daskforest.core.arrays.ordering import last_at_most
 from daskforest.core.cart.criteria import keep_monotonic, threshold_at
 from daskforest.core.cart.lines import GONE
 from daskforest.core.cart.ranks import RankedTable, value_of
-from daskforest.core.hashing import RANDOM_CUT, uniform
 from daskforest.core.jit import step, varies
+from daskforest.core.tree.seeds import RANDOM_CUT, uniform
 
 
 class EveryCut(NamedTuple):

@@ -7,11 +7,11 @@ import numpy as np
 
 from daskforest.core.cart.frontier import NONE, best_first, next_parent
 from daskforest.core.cart.records import NODE
-from daskforest.core.hashing import ROOT, U, subkey
 from daskforest.core.jit import kernel, read_only
-from daskforest.core.pruning import clip_values, prune_by_cost
-from daskforest.core.settings import TreeSettings
-from daskforest.core.tree import LEAF, Tree, narrowed
+from daskforest.core.tree.pruning import clip_values, prune_by_cost
+from daskforest.core.tree.seeds import ROOT, U, derive_seed
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import LEAF, Tree, narrowed
 
 
 class Draft(NamedTuple):
@@ -23,14 +23,14 @@ class Draft(NamedTuple):
     width: int
 
 
-_NO_LEVELS = np.empty(0, np.uint32)
+_NO_CATEGORIES = np.empty(0, np.uint32)
 _ROOT = np.zeros(1, NODE)
 _ROOT["lower"], _ROOT["upper"] = -np.inf, np.inf
 
 
 def root_node(key: int) -> np.ndarray:
     root = _ROOT.copy()
-    root["key"] = subkey(key, ROOT)
+    root["key"] = derive_seed(key, ROOT)
     return root
 
 
@@ -87,7 +87,7 @@ def finish(
         *(columns[:n_values], values[:n_values]),
         np.array(list(orders), np.int32),
         np.array([len(positions) for positions in orders.values()], np.int32),
-        np.concatenate([_NO_LEVELS, *orders.values()]),
+        np.concatenate([_NO_CATEGORIES, *orders.values()]),
     )
     tree = Tree(key, draft.width, *map(narrowed, arrays))
     if any(settings.monotonic):

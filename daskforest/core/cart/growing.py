@@ -26,8 +26,8 @@ from daskforest.core.cart.targets import (
     record_value,
 )
 from daskforest.core.jit import compiled_for, read_only
-from daskforest.core.sampling import Bag
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.sampling import Sample
+from daskforest.core.tree.settings import TreeSettings
 
 
 def make_target(y: np.ndarray, settings: TreeSettings, n_rows: int) -> Any:
@@ -72,7 +72,7 @@ class Grower:
             n_cells = len(space.scores)
         signs = np.array(settings.monotonic, np.float64)
         self._splitter = Splitter(
-            RandomCut() if settings.random_cuts else EveryCut(),
+            RandomCut() if settings.random_splits else EveryCut(),
             Monotonic(signs, np.zeros(n_cells)) if signs.any() else Free(),
             make_lines(table, n_rows),
             space,
@@ -82,7 +82,7 @@ class Grower:
         )
         self._kernel: Any = None
         self._nodes = np.empty(2 * n_rows, NODE)
-        self._bags = buffer(2, n_rows, dtype=np.uint32), buffer(2, n_rows, dtype=np.int64)
+        self.sample_record = buffer(2, n_rows, dtype=np.uint32), buffer(2, n_rows, dtype=np.int64)
         self._lists = buffer(2, n_rows, dtype=np.int64)
         self._make_room_for_values(2 * n_rows * y.shape[1] + self._width)
 
@@ -91,7 +91,7 @@ class Grower:
         field = "labels" if self._settings.n_classes else "values"
         self._target = self._target._replace(**{field: _by_output(y, self._settings)})
 
-    def grow(self, table: RankedTable, bag: Bag, root: np.ndarray, tree_weight: float) -> Draft:
+    def grow(self, table: RankedTable, bag: Sample, root: np.ndarray, tree_weight: float) -> Draft:
         """Grow from `root` (one NODE: its key, depth and bounds count), whose rows are `bag`.
 
         `table` is frozen, and in the tree's level orders. `tree_weight` is the whole tree's, in the
@@ -100,11 +100,13 @@ class Grower:
         rules, max_leaves = make_rules(self._settings, tree_weight), self._settings.max_leaf_nodes
         while True:
             self._nodes[:1] = root
-            self._bags[0][0, : len(bag.rows)], self._bags[1][0, : len(bag.rows)] = bag[:2]
+            self.sample_record[0][0, : len(bag.rows)], self.sample_record[1][0, : len(bag.rows)] = (
+                bag[:2]
+            )
             arguments = (
                 (table, self._target, self._splitter, rules),
                 best_first(max_leaves, len(bag.rows)) if max_leaves else DepthFirst(),
-                self._bags,
+                self.sample_record,
                 (self._nodes, self._columns, self._values),
                 self._lists,
                 len(bag.rows),
@@ -124,7 +126,7 @@ class Grower:
 def _grow(
     problem: tuple[RankedTable, Any, Splitter, Rules],
     frontier: Any,
-    bags: tuple[np.ndarray, np.ndarray],
+    sample_record: tuple[np.ndarray, np.ndarray],
     out: tuple[np.ndarray, np.ndarray, np.ndarray],
     lists: np.ndarray,
     n_rows: int,
@@ -141,8 +143,8 @@ def _grow(
         node = nodes[index]
         # Rows move between two buffers as they go down a level.
         span, here = slice(node.start, node.start + node.rows), node.depth - nodes[0].depth & 1
-        bag = rows, weights = bags[0][here][span], bags[1][here][span]
-        children = bags[0][1 - here][span], bags[1][1 - here][span]
+        bag = rows, weights = sample_record[0][here][span], sample_record[1][here][span]
+        children = sample_record[0][1 - here][span], sample_record[1][1 - here][span]
         measure(target, rows, weights)
         frame = frame_node(target)
         node.weight, node.left, node.value_start, node.value_count = frame.weight, 0, n_values, 0

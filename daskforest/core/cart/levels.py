@@ -11,10 +11,10 @@ import numpy as np
 
 from daskforest.core.arrays.moving import read_fields
 from daskforest.core.cart.ranks import DenseRanks, RankedTable, values_by_rank
-from daskforest.core.hashing import LEVELS, U, subkey
 from daskforest.core.jit import kernel, read_only
-from daskforest.core.sampling import Bag
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.sampling import Sample
+from daskforest.core.tree.seeds import LEVELS, U, derive_seed
+from daskforest.core.tree.settings import TreeSettings
 
 _RESPONSE_TOP = 2**15  # so that a sum of squares fits in 64 bits
 _MIN_LEVEL_ROWS = 10  # rarer levels would give their own labels away
@@ -31,13 +31,13 @@ class LevelSums(NamedTuple):
 
 def orderable_features(settings: TreeSettings) -> list[int]:
     """Two levels have only one cut, and a constraint follows the codes."""
-    signs = settings.monotonic or [0] * len(settings.n_levels)
-    return [j for j, size in enumerate(settings.n_levels) if size > 2 and not signs[j]]
+    signs = settings.monotonic or [0] * len(settings.n_categories)
+    return [j for j, size in enumerate(settings.n_categories) if size > 2 and not signs[j]]
 
 
 def survey_targets(y: np.ndarray, rows: np.ndarray, settings: TreeSettings, key: int) -> np.ndarray:
     """What `respond` must know of a bag: rows by class (add blocks') or [-min, max] (take max)."""
-    output = subkey(key, LEVELS) % y.shape[1]
+    output = derive_seed(key, LEVELS) % y.shape[1]
     ours = y[:, output][rows]
     if settings.n_classes:
         return np.bincount(ours, minlength=settings.n_classes[output])
@@ -48,7 +48,7 @@ def respond(
     y: np.ndarray, rows: np.ndarray, settings: TreeSettings, key: int, survey: np.ndarray
 ) -> np.ndarray:
     """One whole number a row to order by: the target, or membership of a random row's class."""
-    bits = subkey(key, LEVELS)
+    bits = derive_seed(key, LEVELS)
     ours = y[:, bits % y.shape[1]][rows]
     if settings.n_classes:
         chosen = np.searchsorted(survey.cumsum(), (bits >> 16) % int(survey.sum()), "right")
@@ -58,7 +58,7 @@ def respond(
 
 def level_cells(codes: np.ndarray, settings: TreeSettings) -> np.ndarray:
     """Each row's places in `LevelSums.by_level`, from the orderable features' codes."""
-    sizes = np.array([settings.n_levels[j] for j in orderable_features(settings)])
+    sizes = np.array([settings.n_categories[j] for j in orderable_features(settings)])
     cells = np.where(np.isnan(codes), sizes, codes) + (np.cumsum(sizes + 1) - sizes - 1)
     return np.ascontiguousarray(cells, np.uint32)
 
@@ -66,7 +66,7 @@ def level_cells(codes: np.ndarray, settings: TreeSettings) -> np.ndarray:
 def sum_levels(
     cells: np.ndarray, rows: np.ndarray, response: np.ndarray, settings: TreeSettings
 ) -> LevelSums:
-    n_cells = sum(settings.n_levels[j] + 1 for j in orderable_features(settings))
+    n_cells = sum(settings.n_categories[j] + 1 for j in orderable_features(settings))
     by_level = np.zeros((n_cells, 2), np.int64)
     _add_responses(read_only(cells), read_only(rows), response, by_level)
     return LevelSums(by_level, np.array([response @ response]))
@@ -86,7 +86,7 @@ def _add_responses(
 def order_levels(sums: LevelSums, settings: TreeSettings) -> dict[int, np.ndarray]:
     """For each feature worth ordering, each level's position."""
     features = orderable_features(settings)
-    sizes = np.array([settings.n_levels[j] + 1 for j in features])
+    sizes = np.array([settings.n_categories[j] + 1 for j in features])
     starts = np.cumsum(sizes) - sizes
     rows, totals = sums.by_level.T.astype(np.float64)
     n, total = rows[: sizes[0]].sum(), totals[: sizes[0]].sum()
@@ -124,7 +124,7 @@ class LevelCodes:
             codes = [np.append(values_by_rank(table, j), np.nan) for j in features]
             self._cells = level_cells(np.stack(list(map(np.take, codes, keys)), axis=1), settings)
 
-    def orders(self, bag: Bag, key: int) -> dict[int, np.ndarray]:
+    def orders(self, bag: Sample, key: int) -> dict[int, np.ndarray]:
         if self._cells is None:
             return {}
         y, rows, settings = self._y, bag.rows, self._settings
@@ -132,7 +132,7 @@ class LevelCodes:
         return order_levels(sum_levels(self._cells, rows, response, settings), settings)
 
 
-def with_level_orders(table: RankedTable, orders: dict[int, np.ndarray]) -> RankedTable:
+def with_category_orders(table: RankedTable, orders: dict[int, np.ndarray]) -> RankedTable:
     """The table as one tree sees it: an ordered feature's keys are its levels' positions."""
     if not orders:
         return table

@@ -6,9 +6,9 @@ import numpy as np
 
 from daskforest.core.cart.criteria import SideLimits
 from daskforest.core.cart.targets import ROWS, WEIGHT, Frame
-from daskforest.core.hashing import CHILD, U, derive
 from daskforest.core.jit import step
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.seeds import CHILD, U, derive
+from daskforest.core.tree.settings import TreeSettings
 
 _NO_LIMIT = 2**62
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from daskforest.core.sampling import Bag, in_units, weight_unit
+from daskforest.core.tree.sampling import Sample, in_units, weight_unit
 
 
-def class_weights(bag: Bag, y: np.ndarray, n_classes: tuple[int, ...]) -> list[np.ndarray]:
+def class_weights(bag: Sample, y: np.ndarray, n_classes: tuple[int, ...]) -> list[np.ndarray]:
     """The bag's weight in each class of each output. Blocks' results add up exactly."""
     return [
         np.bincount(labels[bag.rows], bag.weights, size)
@@ -13,7 +13,7 @@ def class_weights(bag: Bag, y: np.ndarray, n_classes: tuple[int, ...]) -> list[n
     ]
 
 
-def balance(bag: Bag, y: np.ndarray, totals: list[np.ndarray]) -> Bag:
+def balance(bag: Sample, y: np.ndarray, totals: list[np.ndarray]) -> Sample:
     """Give every class in the tree's bag the same weight, given the whole bag's `totals`."""
     weight = totals[0].sum()
     weights, headroom = bag.weights.astype(np.float64), 1.0
@@ -22,11 +22,11 @@ def balance(bag: Bag, y: np.ndarray, totals: list[np.ndarray]) -> Bag:
         weights *= factors[y[bag.rows, output]]
         headroom *= factors.max() if output else 1.0  # the first output keeps the total as it is
     unit = weight_unit(headroom, int(weight))
-    return Bag(bag.rows, in_units(weights, unit), bag.unit * unit)
+    return Sample(bag.rows, in_units(weights, unit), bag.unit * unit)
 
 
-def coarsen(bag: Bag, bits: int) -> Bag:
+def coarsen(bag: Sample, bits: int) -> Sample:
     """Count in the largest unit that loses nothing, or one that fits the total in `bits`."""
     used = int(np.bitwise_or.reduce(bag.weights))
     unit = max(float(used & -used), 2.0 ** (int(bag.weights.sum()).bit_length() - bits))
-    return Bag(bag.rows, in_units(bag.weights, unit), bag.unit * unit)
+    return Sample(bag.rows, in_units(bag.weights, unit), bag.unit * unit)

@@ -7,13 +7,13 @@ import numpy as np
 
 from daskforest.core.cart.drafts import Draft, finish
 from daskforest.core.cart.growing import Grower
-from daskforest.core.cart.levels import with_level_orders
+from daskforest.core.cart.levels import with_category_orders
 from daskforest.core.cart.ranking import rank_table
 from daskforest.core.cart.ranks import frozen
-from daskforest.core.sampling import Bag
-from daskforest.core.settings import TreeSettings
 from daskforest.core.sharded.shares import NodeId
-from daskforest.core.tree import Tree
+from daskforest.core.tree.sampling import Sample
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 
 
 class Bud(NamedTuple):
@@ -23,7 +23,7 @@ class Bud(NamedTuple):
     node: np.ndarray
     unit: float
     tree_weight: float
-    level_orders: dict[int, np.ndarray]
+    category_orders: dict[int, np.ndarray]
 
     @property
     def n_rows(self) -> int:
@@ -43,13 +43,13 @@ class Nursery:
 
     def grow(self, bud: Bud, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Draft | Tree:
         settings = self._settings
-        table = with_level_orders(frozen(rank_table(X)), bud.level_orders)
+        table = with_category_orders(frozen(rank_table(X)), bud.category_orders)
         try:
             grower = self._idle.pop()
             grower.change_targets(y)
         except IndexError:
             grower = Grower(table, y, settings, self._most_rows)
-        bag = Bag(np.arange(len(y), dtype=np.uint32), weights, bud.unit)
+        bag = Sample(np.arange(len(y), dtype=np.uint32), weights, bud.unit)
         draft = grower.grow(table, bag, bud.node, bud.tree_weight)
         branch: Draft | Tree
         if is_cut_back_whole(settings):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskforest.core.tree import Tree, narrowed
+from daskforest.core.tree.structure import Tree, narrowed
 
 
 def graft_trees(trunk: Tree, branches: Mapping[int, Tree]) -> Tree:

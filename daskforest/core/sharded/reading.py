@@ -25,7 +25,7 @@ from daskforest.core.arrays.selecting import select
 from daskforest.core.cart.growing import make_target
 from daskforest.core.cart.targets import add_rows, frame_node, load_amounts, measure, measure_spread
 from daskforest.core.jit import kernel, read_only, step
-from daskforest.core.settings import TreeSettings
+from daskforest.core.tree.settings import TreeSettings
 
 _TILE = 2048
 _CACHED_CELLS = 2**20

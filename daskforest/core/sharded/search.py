@@ -25,12 +25,12 @@ from daskforest.core.cart.rules import (
 )
 from daskforest.core.cart.scoring import bound_buckets, score_cuts, side_means
 from daskforest.core.cart.targets import ROWS, SUM, WEIGHT, Frame
-from daskforest.core.hashing import RANDOM_CUT, uniform
-from daskforest.core.settings import TreeSettings
 from daskforest.core.sharded import sums as shard_sums
 from daskforest.core.sharded.cells import Cells, accumulate, edges_within, quantiles
 from daskforest.core.sharded.reading import Block, Grid
 from daskforest.core.sharded.shares import NodeId, Question, Share
+from daskforest.core.tree.seeds import RANDOM_CUT, uniform
+from daskforest.core.tree.settings import TreeSettings
 
 Asking = Generator[Question, list, Any]
 MOST_SUMS = 2**20  # in the cells or fetched rows of one round
@@ -67,7 +67,7 @@ class CutSearch:
         """If the node has a cut worth making, note it there and return True."""
         self._features, self._limits = features, side_limits(rules, self._node, self._frame)
         self._gaps = np.zeros((len(features), self._frame.width), np.int64)
-        draws, at_random = np.arange(len(features)), self._settings.random_cuts
+        draws, at_random = np.arange(len(features)), self._settings.random_splits
         n_cells = cells_per_feature(self._node.rows, len(features), self._frame.width)
         edges = [quantiles(values, 1 if at_random else n_cells) for values in sample]
         cells = yield from self._survey(draws, edges)
@@ -81,7 +81,7 @@ class CutSearch:
         if not len(cells.draw):
             return False
         if at_random:
-            yield from self._try_random_cuts(cells)
+            yield from self._try_random_splits(cells)
         else:
             yield from self._try_every_cut(cells, n_cells * len(features))
         if is_worth_it(rules, self._best.score, self._frame):
@@ -89,7 +89,7 @@ class CutSearch:
             return True
         return False
 
-    def _try_random_cuts(self, cells: Cells) -> Asking:
+    def _try_random_splits(self, cells: Cells) -> Asking:
         thresholds = {
             draw: threshold_at(uniform(self._node.key, RANDOM_CUT + draw), low, high)
             for draw, low, high in zip(*(field.tolist() for field in cells[:3]), strict=True)
@@ -186,7 +186,7 @@ class CutSearch:
         last = np.append(cells.draw[1:] != cells.draw[:-1], True)
         draws, nowhere = cells.draw[last], np.full(np.count_nonzero(last), np.nan)
         self._offer(draws, cells.after[last], nowhere, nowhere, 0)
-        if not self._settings.random_cuts:
+        if not self._settings.random_splits:
             self._offer(draws, self._gaps[draws], nowhere, nowhere, 1)
 
     def _offer_between(self, cells: Cells, owner: np.ndarray) -> None:
@@ -253,7 +253,7 @@ class CutSearch:
             if missing_left:  # gaps against all else are kept on the right
                 node.n_left, missing_left, sides = node.rows - best.key, False, sides[::-1]
         else:
-            at_random = self._settings.random_cuts
+            at_random = self._settings.random_splits
             node.threshold = best.threshold if at_random else threshold_between(below, above)
         settle_missing(node, self._gaps[best.order // 2, ROWS] > 0, missing_left)
         signs = self._settings.monotonic

@@ -12,9 +12,9 @@ import numpy as np
 
 from daskforest.core.cart.weighting import balance
 from daskforest.core.jit import read_only
-from daskforest.core.sampling import Bag, Sampler, bag_space
 from daskforest.core.sharded.reading import UNORDERED, Block, LevelOrders, read_lines
-from daskforest.core.tree import narrowed
+from daskforest.core.tree.sampling import Sample, Sampler, sample_space
+from daskforest.core.tree.structure import narrowed
 
 NodeId = tuple[int, int]  # the tree's key, and the node's place in its trunk
 Answer = list[tuple[Callable, Any]]  # each part comes with the function that merges a list of them
@@ -24,11 +24,11 @@ class Share(NamedTuple):
     rows: np.ndarray
     weights: np.ndarray  # narrowed, since the shares of many trees are held at once
     unit: float
-    level_orders: LevelOrders = UNORDERED
+    category_orders: LevelOrders = UNORDERED
 
     @property
-    def bag(self) -> Bag:
-        return Bag(self.rows, self.weights.astype(np.int64), self.unit)
+    def bag(self) -> Sample:
+        return Sample(self.rows, self.weights.astype(np.int64), self.unit)
 
     def part(self, chosen: np.ndarray) -> "Share":
         items = np.flatnonzero(chosen)
@@ -56,9 +56,9 @@ class Move(NamedTuple):
 
 
 def draw_shares(sampler: Sampler, keys: Iterable[int]) -> Shares:
-    by_node, space = {}, bag_space(sampler.population.n_rows)
+    by_node, space = {}, sample_space(sampler.population.n_rows)
     for key in keys:
-        rows, weights, unit = sampler.bag(key, space)
+        rows, weights, unit = sampler.sample(key, space)
         if len(rows):
             by_node[key, 0] = Share(rows.copy(), narrowed(weights), unit)
     return Shares(by_node)
@@ -103,11 +103,13 @@ def rebalance(totals: list[np.ndarray], block: Block, share: Share) -> list[Shar
     return [share._replace(weights=bag.weights, unit=bag.unit)]
 
 
-def set_level_orders(orders: LevelOrders, block: Block, share: Share) -> list[Share]:
-    return [share._replace(level_orders=orders)]
+def set_category_orders(orders: LevelOrders, block: Block, share: Share) -> list[Share]:
+    return [share._replace(category_orders=orders)]
 
 
 def read_values(block: Block, share: Share, features: Sequence[int] | np.ndarray) -> np.ndarray:
     values = np.empty((len(features), len(share.rows)), np.promote_types(block.columns.dtype, "f4"))
-    read_lines(block.source(share.rows, share.level_orders), read_only(np.array(features)), values)
+    read_lines(
+        block.source(share.rows, share.category_orders), read_only(np.array(features)), values
+    )
     return values

@@ -18,7 +18,7 @@ from daskforest.core.cart.weighting import class_weights
 from daskforest.core.jit import read_only
 from daskforest.core.sharded.reading import Block, Grid, add_to_cells, find_in_cells, measure_rows
 from daskforest.core.sharded.shares import Answer, Share, read_values
-from daskforest.core.tree import narrowed
+from daskforest.core.tree.structure import narrowed
 
 _NO_SPREADS = np.empty(0, np.int64)
 
@@ -62,7 +62,7 @@ def sum_cells(measures: np.ndarray, width: int, grid: Grid, block: Block, share:
     sums, ranges = np.zeros(n_cells * width, np.int64), np.full(2 * n_cells, np.inf)
     totals, spreads = np.zeros(QUAD if is_classes else width, np.int64), np.zeros_like(own_spreads)
     add_to_cells(
-        block.source(share.rows, share.level_orders),
+        block.source(share.rows, share.category_orders),
         share.bag.weights,
         Grid(*map(read_only, grid)),
         (target, measures_of(target).ravel(), own_spreads, read_only(measures.ravel())),
@@ -76,7 +76,7 @@ def sum_cells(measures: np.ndarray, width: int, grid: Grid, block: Block, share:
 def pick_rows(grid: Grid, wanted: np.ndarray, most: int, block: Block, share: Share) -> Answer:
     """The cell, value, targets and weight of every row in a wanted cell; `most` bounds those."""
     out: tuple = np.empty(most, np.uint32), np.empty(most), np.empty(most, np.uint32)
-    source, grid = block.source(share.rows, share.level_orders), Grid(*map(read_only, grid))
+    source, grid = block.source(share.rows, share.category_orders), Grid(*map(read_only, grid))
     count = find_in_cells(source, grid, read_only(wanted), block.tile_for(grid), out)
     cells, values, items = (part[:count].copy() for part in out)
     parts = cells, values, block.y.take(share.rows.take(items), 0), share.weights.take(items)

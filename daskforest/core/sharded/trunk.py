@@ -19,7 +19,6 @@ from daskforest.core.cart.levels import LevelSums, order_levels, orderable_featu
 from daskforest.core.cart.records import NODE
 from daskforest.core.cart.rules import make_rules, may_split, start_children
 from daskforest.core.cart.targets import frame_node, record_value
-from daskforest.core.settings import TreeSettings
 from daskforest.core.sharded import shares
 from daskforest.core.sharded import sums as shard_sums
 from daskforest.core.sharded.branches import Bud, is_cut_back_whole
@@ -27,7 +26,8 @@ from daskforest.core.sharded.grafting import graft_trees
 from daskforest.core.sharded.reading import flatten_orders
 from daskforest.core.sharded.search import Asking, CutSearch, cells_per_feature, draw_features
 from daskforest.core.sharded.shares import Answer, Move, NodeId, Question
-from daskforest.core.tree import Tree
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import Tree
 
 SAMPLE_PER_CELL = 4
 
@@ -50,7 +50,7 @@ class Trunk:
         self._moves, self._searches = moves, searches
         self._nodes = [root_node(key)]
         self._columns, self._values = list[int](), list[float]()
-        self._level_orders: dict[int, np.ndarray] = {}
+        self._category_orders: dict[int, np.ndarray] = {}
         self._width = sum(settings.n_classes) or shape.n_outputs
         self._reaches: list[float] = []  # of the splits so far, ascending
         searches.append(self._start())
@@ -65,12 +65,12 @@ class Trunk:
             draft = graft(draft, branches)
             if settings.max_leaf_nodes:
                 keep_best_first(draft, settings.max_leaf_nodes)
-            return finish(draft, settings, self.key, self._unit, self._level_orders)
+            return finish(draft, settings, self.key, self._unit, self._category_orders)
         order = [0]  # breadth first, as in the finished trunk
         for index in order:
             order += [left, left + 1] if (left := nodes[index].left) else []
         at_leaves = {leaf: branches[at] for leaf, at in enumerate(order) if at in branches}
-        trunk = finish(draft, settings, self.key, self._unit, self._level_orders)
+        trunk = finish(draft, settings, self.key, self._unit, self._category_orders)
         return graft_trees(trunk, at_leaves)
 
     def _start(self) -> Asking:
@@ -81,10 +81,10 @@ class Trunk:
         if orderable_features(settings):
             (survey,) = yield Question(root, partial(shard_sums.survey_responses, self.key))
             add = partial(shard_sums.sum_responses, self.key, survey)
-            sums = yield Question(root, add, 16 * sum(settings.n_levels))
-            self._level_orders = order_levels(LevelSums(*sums), settings)
-            orders = flatten_orders(self._level_orders, self._shape.n_features)
-            self._moves.append(Move(root, partial(shares.set_level_orders, orders), [root]))
+            sums = yield Question(root, add, 16 * sum(settings.n_categories))
+            self._category_orders = order_levels(LevelSums(*sums), settings)
+            orders = flatten_orders(self._category_orders, self._shape.n_features)
+            self._moves.append(Move(root, partial(shares.set_category_orders, orders), [root]))
         yield from self._grow(0, np.inf)
 
     def _grow(self, index: int, reach: float) -> Asking:
@@ -134,7 +134,7 @@ class Trunk:
         small = node[0].rows <= self._shape.task_rows and node[0].depth < self._rules.max_depth
         if small:
             place = self.key, index
-            self.buds.append(Bud(place, node, self._unit, self._weight, self._level_orders))
+            self.buds.append(Bud(place, node, self._unit, self._weight, self._category_orders))
         return small
 
     def _may_be_reached(self, reach: float) -> bool:

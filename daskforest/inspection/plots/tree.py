@@ -7,13 +7,13 @@ import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from daskforest.core.pruning import truncate
-from daskforest.core.tree import Tree
+from daskforest.core.tree.pruning import truncate
+from daskforest.core.tree.structure import Tree
 from daskforest.estimators.summary import feature_names
 from daskforest.inspection.plots.fits import class_colours
 
 MOST_DEPTH = 6
-MOST_LEVELS_NAMED = 3
+MOST_CATEGORIES_NAMED = 3
 
 
 def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None = None) -> Axes:
@@ -60,13 +60,13 @@ def _places(tree: Tree) -> np.ndarray:
 
 
 def _conditions(tree: Tree, schema: Any) -> list[str]:
-    names, orders, conditions = feature_names(schema), tree.level_orders(), []
+    names, orders, conditions = feature_names(schema), tree.category_orders(), []
     splits = tree.feature[tree.is_split].tolist(), tree.threshold, tree.missing_left
     for feature, threshold, missing_left in zip(*splits, strict=True):
         if threshold == np.inf:
             test = "is not missing"
-        elif feature in schema.levels:
-            levels = schema.levels[feature]
+        elif feature in schema.categories:
+            levels = schema.categories[feature]
             positions = orders.get(feature, np.arange(len(levels)))
             goes_left = np.where(positions < 0, missing_left, positions <= threshold)
             test = _level_test(levels, goes_left)
@@ -83,7 +83,7 @@ def _conditions(tree: Tree, schema: Any) -> list[str]:
 def _level_test(levels: Any, goes_left: np.ndarray) -> str:
     """Names the side with fewer levels."""
     word, side = ("in", goes_left) if goes_left.mean() <= 0.5 else ("not in", ~goes_left)
-    named = [level[:16] for level in levels.filter(side)[:MOST_LEVELS_NAMED].to_pylist()]
+    named = [level[:16] for level in levels.filter(side)[:MOST_CATEGORIES_NAMED].to_pylist()]
     more = [f"+{side.sum() - len(named)}"] if side.sum() > len(named) else []
     return f"{word}\n{{{', '.join(named + more)}}}"
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskforest.core.tree import LEAF, Tree, narrowed
+from daskforest.core.tree.structure import LEAF, Tree, narrowed
 
 
 def truncate(tree: Tree, min_samples_split: int = 2, max_depth: int | None = None) -> Tree:
-    """The tree that these limits would have grown from the same key."""
+    """The tree that these limits would have grown from the same seed."""
     stops = tree.node_rows() < min_samples_split
     if max_depth is not None:
         stops |= tree.node_depths() >= max_depth

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.jit import read_only
-from daskforest.core.layout import Extent, Layout, lay_out, measure_trees
-from daskforest.core.traversal import Top, top_space, walk, walking_space
-from daskforest.core.tree import Tree
+from daskforest.core.tree.layout import Extent, Layout, lay_out, measure_trees
+from daskforest.core.tree.predictor import Top, top_space, walk, walking_space
+from daskforest.core.tree.structure import Tree
 
 _TILE_ROWS = 2**16  # go through one tree while it is in cache
 _TILE_CELLS = 2**20

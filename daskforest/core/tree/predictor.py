@@ -15,7 +15,7 @@ from daskforest.core.arrays.moving import partition, transpose
 from daskforest.core.arrays.scattering import add_at
 from daskforest.core.arrays.tournament import tournament
 from daskforest.core.jit import Index, kernel, step, subroutine
-from daskforest.core.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, ROOT, Layout
+from daskforest.core.tree.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, ROOT, Layout
 
 U = np.uint64
 GROUP = 512  # rows that step together; their features stay in the fastest caches
@@ -154,7 +154,7 @@ def _add_values(layout: Layout, tree: int, n: int, space: tuple, sums: np.ndarra
 
 
 @step
-def _place_levels(layout: Layout, tree: int, X: np.ndarray, start: int, stop: int) -> None:
+def _place_categories(layout: Layout, tree: int, X: np.ndarray, start: int, stop: int) -> None:
     first = layout.starts[tree, FIRST_ORDER]
     for order in range(first, layout.starts[tree + 1, FIRST_ORDER]):
         feature, spare = U(layout.orders[order, 0]), U(layout.n_used + order - first)
@@ -193,7 +193,7 @@ def walk(
             _read_top(nodes, n_used, gaps, top)
         for start in range(0, len(X), GROUP):
             n = min(GROUP, len(X) - start)
-            _place_levels(layout, tree, writable, start, start + n)
+            _place_categories(layout, tree, writable, start, start + n)
             rows, at = lists[ROWS], lists[NODES]
             for i in range(U(n)):
                 rows[i], at[i] = U(start) + i, ROOT

@@ -15,12 +15,12 @@ class Tree:
     """Nodes are in breadth-first order, so split number s has children 2s + 1 and 2s + 2.
 
     A row goes left if `x <= threshold`, or if x is NaN and `missing_left`. For a feature in
-    `ordered_features`, x is the position of the row's level in this tree's order of the levels.
+    `ordered_features`, x is the position of the row's category in this tree's order of them.
 
     Arrays come in the narrowest type that loses nothing: widen them before doing arithmetic.
     """
 
-    key: int  # the 64 bits from which all of the tree's random draws follow
+    seed: int  # the 64 bits from which all of the tree's random draws follow
     width: int  # value columns: regression outputs, or every output's classes side by side
 
     # One a node.
@@ -41,11 +41,11 @@ class Tree:
     value_column: np.ndarray
     value: np.ndarray
 
-    # For each ordered feature in turn, `level_count` positions, indexed by level code.
-    # A negative position marks a level that this tree takes as missing.
+    # For each ordered feature in turn, `category_count` positions, indexed by category code.
+    # A negative position marks a category that this tree takes as missing.
     ordered_features: np.ndarray
-    level_count: np.ndarray
-    level_position: np.ndarray
+    category_count: np.ndarray
+    category_position: np.ndarray
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in _ARRAYS}
@@ -53,7 +53,7 @@ class Tree:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Tree)
-            and (self.key, self.width) == (other.key, other.width)
+            and (self.seed, self.width) == (other.seed, other.width)
             and all(map(np.array_equal, self.arrays().values(), other.arrays().values()))
         )
 
@@ -105,9 +105,9 @@ class Tree:
             values[splits] = values[left] + (values[left + 1] - values[left]) * right_share
         return values
 
-    def level_orders(self) -> dict[int, np.ndarray]:
-        """For each ordered feature, the position of each level code."""
-        orders = np.split(self.level_position, np.cumsum(self.level_count, dtype=np.int64))
+    def category_orders(self) -> dict[int, np.ndarray]:
+        """For each ordered feature, the position of each category code."""
+        orders = np.split(self.category_position, np.cumsum(self.category_count, dtype=np.int64))
         return dict(zip(self.ordered_features.tolist(), orders, strict=False))
 
     def gain_by_feature(self, n_features: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.jit import kernel
-from daskforest.core.tree import Tree
+from daskforest.core.tree.structure import Tree
 
 U = np.uint64
 _SPARE_BITS = 22  # in a float32 NaN
@@ -83,9 +83,9 @@ def lay_out(trees: Sequence[Tree], extent: Extent, dtype: np.dtype) -> Layout:
         )
         after[:2] = first_node + tree.n_nodes, first_entry + n_entries
     starts[1:, FIRST_ORDER] = np.cumsum([len(tree.ordered_features) for tree in trees])
-    counts = np.concatenate([tree.level_count for tree in trees]).astype(np.int64)
+    counts = np.concatenate([tree.category_count for tree in trees]).astype(np.int64)
     features = np.concatenate([tree.ordered_features for tree in trees]).astype(np.int64)
-    positions = np.concatenate([tree.level_position for tree in trees])
+    positions = np.concatenate([tree.category_position for tree in trees])
     return Layout(
         words,
         words.view(dtype),

@@ -10,7 +10,7 @@ class TreeSettings:
     criterion: str  # gini, entropy, squared_error, poisson or absolute_error
     max_features: int
     n_classes: tuple[int, ...] = ()  # one an output; empty for regression
-    n_levels: tuple[int, ...] = ()  # one a feature, 0 where numeric; empty if all are
+    n_categories: tuple[int, ...] = ()  # one a feature, 0 where numeric; empty if all are
     max_depth: int | None = None
     min_samples_split: int = 2
     min_samples_leaf: int = 1
@@ -19,7 +19,7 @@ class TreeSettings:
     max_leaf_nodes: int | None = None
     ccp_alpha: float = 0.0
     monotonic: tuple[int, ...] = ()  # one a feature; for two classes, of the second's share
-    random_cuts: bool = False  # extra trees
+    random_splits: bool = False  # extra trees
     balance_classes: bool = False  # class_weight="balanced_subsample"
 
     @property

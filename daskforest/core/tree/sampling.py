@@ -13,8 +13,8 @@ import numpy as np
 from daskforest.core.arrays.elementwise import count_bits
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.selecting import list_positive
-from daskforest.core.hashing import BAG, U, derive, subkey, uniform
 from daskforest.core.jit import kernel, step
+from daskforest.core.tree.seeds import BAG, U, derive, derive_seed, uniform
 
 _DRAWS_PER_STRIPE = 2**14
 # Sums must stay exact in float64, with room for a heavy group that is drawn many times.
@@ -26,7 +26,7 @@ class Sampling(NamedTuple):
 
     n_draws: int  # 0 takes every row once
     replace: bool
-    n_tickets: int
+    population_size: int
     weight_unit: float
 
 
@@ -36,10 +36,10 @@ class Population(NamedTuple):
     n_rows: int
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None  # codes of the groups that have weight; -1 for the rest
-    first_ticket: int = 0
+    offset: int = 0
 
 
-class Bag(NamedTuple):
+class Sample(NamedTuple):
     """A tree's distinct rows, ascending, with their weights as whole multiples of `unit`."""
 
     rows: np.ndarray
@@ -47,7 +47,7 @@ class Bag(NamedTuple):
     unit: float
 
 
-class BagSpace(NamedTuple):
+class SampleSpace(NamedTuple):
     """Room to draw in. Workers return freed memory at once, so reusing it spares page faults."""
 
     counts: np.ndarray
@@ -55,12 +55,12 @@ class BagSpace(NamedTuple):
     weights: np.ndarray
 
 
-def bag_space(n_rows: int) -> BagSpace:
-    return BagSpace(*(np.empty(n_rows, dtype) for dtype in (np.uint32, np.uint32, np.int64)))
+def sample_space(n_rows: int) -> SampleSpace:
+    return SampleSpace(*(np.empty(n_rows, dtype) for dtype in (np.uint32, np.uint32, np.int64)))
 
 
-def tree_keys(seed: int, start: int, stop: int) -> list[int]:
-    return derive(U(subkey(seed, 0)), np.arange(start, stop)).tolist()
+def tree_seeds(seed: int, start: int, stop: int) -> list[int]:
+    return derive(U(derive_seed(seed, 0)), np.arange(start, stop)).tolist()
 
 
 def weight_unit(max_weight: float, n_rows: int) -> float:
@@ -73,7 +73,7 @@ def in_units(weights: np.ndarray, unit: float) -> np.ndarray:
     return np.ceil(np.asarray(weights, np.float64) / unit).astype(np.int64)
 
 
-def count_tickets(population: Population, replace: bool, weight_unit: float) -> int:
+def measure_population(population: Population, replace: bool, weight_unit: float) -> int:
     if population.weights is None:
         return population.n_rows
     return int(_tickets(in_units(population.weights, weight_unit), replace).sum())
@@ -93,43 +93,45 @@ class Sampler:
         self._ticket_ends = np.empty(0, np.int64)
         if self._units is not None and population.groups is None:
             tickets = _tickets(self._units, sampling.replace)
-            self._ticket_ends = population.first_ticket + np.cumsum(tickets, dtype=np.int64)
+            self._ticket_ends = population.offset + np.cumsum(tickets, dtype=np.int64)
 
-    def counts(self, key: int, space: BagSpace | None = None) -> np.ndarray:
+    def counts(self, seed: int, space: SampleSpace | None = None) -> np.ndarray:
         """How often the tree draws each row."""
-        n_rows, _, groups, first_ticket = self.population
+        n_rows, _, groups, offset = self.population
         if not self.sampling.n_draws:
             return np.ones(n_rows, np.uint32)
         if groups is None:
             counts = np.empty(n_rows, np.uint32) if space is None else space.counts
-            return self._draw(key, first_ticket, counts)
-        by_group = self._draw(key, 0, np.empty(self.sampling.n_tickets, np.uint32))
+            return self._draw(seed, offset, counts)
+        by_group = self._draw(seed, 0, np.empty(self.sampling.population_size, np.uint32))
         return np.append(by_group, np.uint32(0))[groups]
 
-    def bag(self, key: int, space: BagSpace | None = None) -> Bag:
+    def sample(self, seed: int, space: SampleSpace | None = None) -> Sample:
         """A bag drawn in `space` lasts until the next one is."""
-        space = space or bag_space(self.population.n_rows)
-        weights, unit = self.counts(key, space), 1.0
+        space = space or sample_space(self.population.n_rows)
+        weights, unit = self.counts(seed, space), 1.0
         drawn_by_weight = (
             self.sampling.n_draws and self.sampling.replace and self.population.groups is None
         )
         if self._units is not None and not drawn_by_weight:
             weights, unit = weights * self._units, self.sampling.weight_unit
         n = _list_drawn(weights, space.rows, space.weights)
-        return Bag(space.rows[:n], space.weights[:n], unit)
+        return Sample(space.rows[:n], space.weights[:n], unit)
 
-    def _draw(self, key: int, first_ticket: int, counts: np.ndarray) -> np.ndarray:
+    def _draw(self, seed: int, offset: int, counts: np.ndarray) -> np.ndarray:
         counts[:], ends, n_holders = 0, self._ticket_ends, len(counts)
-        n_draws, n_tickets = int(self.sampling.n_draws), int(self.sampling.n_tickets)
-        start = int(first_ticket)
+        n_draws, population_size = int(self.sampling.n_draws), int(self.sampling.population_size)
+        start = int(offset)
         stop = int(ends[-1]) if len(ends) else start + int(n_holders)
-        if stop > n_tickets:
+        if stop > population_size:
             raise ValueError("These are more rows, or more weight, than the trees drew from.")
         if self.sampling.replace:
-            stripes = np.empty(min(n_draws // _DRAWS_PER_STRIPE + 1, n_tickets), np.int64)
-            _draw_with_replacement(U(key), n_draws, n_tickets, start, stop, ends, stripes, counts)
+            stripes = np.empty(min(n_draws // _DRAWS_PER_STRIPE + 1, population_size), np.int64)
+            _draw_with_replacement(
+                U(seed), n_draws, population_size, start, stop, ends, stripes, counts
+            )
         else:
-            _draw_without_replacement(U(key), n_draws, n_tickets, start, stop, ends, counts)
+            _draw_without_replacement(U(seed), n_draws, population_size, start, stop, ends, counts)
         return counts
 
 
@@ -142,60 +144,60 @@ def _list_drawn(amounts: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> i
 
 @kernel
 def _draw_with_replacement(
-    tree_key: np.uint64,
+    tree_seed: np.uint64,
     n_draws: int,
-    n_tickets: int,
+    population_size: int,
     start: int,
     stop: int,
     ends: np.ndarray,
     stripes: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    key, width, span = derive(tree_key, BAG), (n_tickets - 1) // len(stripes) + 1, 1
+    seed, width, span = derive(tree_seed, BAG), (population_size - 1) // len(stripes) + 1, 1
     while span < len(stripes):
         span *= 2
     stripes[0] = n_draws
     while span > 1:  # halve each run of stripes that touches tickets `start` to `stop`
         for first in range(start // width // span * span, (stop - 1) // width + 1, span):
-            half, left = span // 2 * width, n_tickets - first * width
+            half, left = span // 2 * width, population_size - first * width
             if half < left:
-                split_key = derive(key, 2 * first + span)
-                lower = _binomial(split_key, stripes[first], half, min(2 * half, left))
+                split_seed = derive(seed, 2 * first + span)
+                lower = _binomial(split_seed, stripes[first], half, min(2 * half, left))
                 stripes[first + span // 2], stripes[first] = stripes[first] - lower, lower
         span //= 2
     for stripe in range(start // width, (stop - 1) // width + 1):
-        stripe_key, first = derive(key, 2 * stripe + 1), stripe * width
-        size = min(width, n_tickets - first)
+        stripe_seed, first = derive(seed, 2 * stripe + 1), stripe * width
+        size = min(width, population_size - first)
         low = _holder(ends, start, first, 0, len(ends))
         high = _holder(ends, start, first + size - 1, 0, len(ends))
         for draw in range(stripes[stripe]):
-            ticket = first + int(uniform(stripe_key, draw) * size)
+            ticket = first + int(uniform(stripe_seed, draw) * size)
             if start <= ticket < stop:
                 counts[U(_holder(ends, start, ticket, low, high - low + 1))] += 1
 
 
 @kernel
 def _draw_without_replacement(
-    tree_key: np.uint64,
+    tree_seed: np.uint64,
     n_draws: int,
-    n_tickets: int,
+    population_size: int,
     start: int,
     stop: int,
     ends: np.ndarray,
     counts: np.ndarray,
 ) -> None:
     """A ticket is drawn if a keyed shuffle (a Feistel network) puts it among the first."""
-    key, bits = derive(tree_key, BAG), 3
-    while 4**bits < n_tickets:
+    seed, bits = derive(tree_seed, BAG), 3
+    while 4**bits < population_size:
         bits += 1
     mask, holder = 2**bits - 1, 0
     for ticket in range(start, stop):
         place = ticket
         while True:  # places past the last ticket are shuffled again
             for turn in range(4):
-                noise = np.int64(derive(key, (place & mask) * 4 + turn) >> U(1))
+                noise = np.int64(derive(seed, (place & mask) * 4 + turn) >> U(1))
                 place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
-            if place < n_tickets:
+            if place < population_size:
                 break
         while len(ends) and ends[holder] <= ticket:
             holder += 1
@@ -216,13 +218,13 @@ def _holder(ends: np.ndarray, start: int, ticket: int, low: int, size: int) -> i
 
 
 @step
-def _binomial(key: np.uint64, n: int, numerator: int, denominator: int) -> int:
+def _binomial(seed: np.uint64, n: int, numerator: int, denominator: int) -> int:
     """How many of n uniform numbers fall below a fraction, comparing one binary digit at a time."""
     below = words = 0
     while n > 0 and numerator > 0:
         settled = 0
         for first in range(0, n, 64):
-            coins = derive(key, words) >> U(max(0, first + 64 - n))
+            coins = derive(seed, words) >> U(max(0, first + 64 - n))
             settled, words = settled + count_bits(coins), words + 1
         n, numerator = n - settled, 2 * numerator
         if numerator >= denominator:

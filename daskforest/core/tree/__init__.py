@@ -1,0 +1,1 @@
+"""CART, a stage to a file."""
