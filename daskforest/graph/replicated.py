@@ -38,10 +38,14 @@ class ReplicatedGrower:
         (self._table,) = data.runner.persist([_training_table(data, sampling)])
 
     def grow(
-        self, settings: TreeSettings, keys: Sequence[int], on_trees: Callable[[list[Tree]], None]
-    ) -> list[Tree]:
+        self,
+        settings: TreeSettings,
+        keys: Sequence[int],
+        on_trees: Callable[[list], None],
+        keep: Callable[[list[Tree]], list],
+    ) -> list:
         bounds = _even_bounds(len(keys), self._count_tasks(settings, len(keys)))
-        calls = [(self._table, settings, keys[a:b], __version__) for a, b in pairwise(bounds)]
+        calls = [(self._table, settings, keys[a:b], keep, __version__) for a, b in pairwise(bounds)]
         grown = self._runner.watch(tasks("grow-trees", _grow, calls), on_trees)
         return [tree for trees in grown for tree in trees]
 
@@ -104,7 +108,7 @@ def _pack(ranked: RankedTable, sampling: Sampling, *labels: tuple) -> TrainingTa
 
 
 def _grow(
-    table: TrainingTable, settings: TreeSettings, keys: Sequence[int], version: str
-) -> list[Tree]:
+    table: TrainingTable, settings: TreeSettings, keys: Sequence[int], keep: Callable, version: str
+) -> list:
     check_version(__version__, "A worker", wanted=version)  # it may have joined after the check
-    return table.grow_trees(settings, keys)
+    return keep(table.grow_trees(settings, keys))

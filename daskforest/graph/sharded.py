@@ -39,9 +39,13 @@ class ShardedGrower:
         self._shards, self._tickets = list(shards.values()), [tickets[first] for first in shards]
 
     def grow(
-        self, settings: TreeSettings, keys: Sequence[int], on_trees: Callable[[list[Tree]], None]
-    ) -> list[Tree]:
-        trees: list[Tree] = []
+        self,
+        settings: TreeSettings,
+        keys: Sequence[int],
+        on_trees: Callable[[list], None],
+        keep: Callable[[list[Tree]], list],
+    ) -> list:
+        trees: list = []
         tick = partial(on_trees, [])  # keeps the progress bar alive until a tree is done
         most_rows = min(self._shape.task_rows, self._shape.n_rows)
         (nursery,) = self._runner.persist([share(Nursery(settings, most_rows), "nursery")])
@@ -52,7 +56,8 @@ class ShardedGrower:
                 while any(bud.place not in branches for bud in trunk.buds):
                     branches.update(next(waves))
                     tick()
-                trees.append(trunk.finish({b.place[1]: branches.pop(b.place) for b in trunk.buds}))
+                tree = trunk.finish({b.place[1]: branches.pop(b.place) for b in trunk.buds})
+                trees += keep([tree])
                 on_trees(trees[-1:])
             self._runner.release(held)
         self._runner.release([nursery])

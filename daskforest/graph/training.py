@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dask.utils import format_bytes
 
@@ -36,17 +36,24 @@ class Trainer:
             else ReplicatedGrower(data, sampling)
         )
 
-    def grow(self, settings: TreeSettings, seeds: Sequence[int]) -> list[Tree]:
+    def grow(
+        self,
+        settings: TreeSettings,
+        seeds: Sequence[int],
+        keep: Callable[[list[Tree]], list] | None = None,
+    ) -> list:
+        """A tree for each seed, or the record that `keep` makes of it where it was grown."""
         if len(seeds) == 0:
             return []
         size_check = ForestSizeCheck(len(seeds))
         with Progress("Growing", len(seeds), "tree", self._runner.verbose) as progress:
 
-            def on_trees(trees: list[Tree]) -> None:
-                size_check.add(trees)
+            def on_trees(trees: list) -> None:
+                if keep is None:
+                    size_check.add(trees)
                 progress.advance(len(trees))
 
-            return self._grower.grow(settings, seeds, on_trees)
+            return self._grower.grow(settings, seeds, on_trees, keep or list)
 
 
 class ForestSizeCheck:
