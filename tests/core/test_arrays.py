@@ -6,8 +6,8 @@ import pytest
 from daskforest.core.arrays.binning import guide_space, locate, prepare_guide
 from daskforest.core.arrays.machine import ENTRANTS, buffer
 from daskforest.core.arrays.moving import partition
-from daskforest.core.arrays.tournament import tournament
 from daskforest.core.jit import kernel
+from daskforest.core.tree.simd import tournament
 
 
 def padded(values, dtype):

@@ -10,12 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.machine import ENTRANTS, PADDING
-from daskforest.core.arrays.moving import partition, transpose
-from daskforest.core.arrays.scattering import add_at
-from daskforest.core.arrays.tournament import tournament
 from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.tree.layout import FIRST_ENTRY, FIRST_NODE, FIRST_ORDER, ROOT, Layout
+from daskforest.core.tree.simd import ENTRANTS, PADDING, tournament
 
 U = np.uint64
 GROUP = 512  # rows that step together; their features stay in the fastest caches
@@ -123,14 +120,13 @@ def descend(nodes: tuple, X: np.ndarray, n: int, blind: int, space: np.ndarray, 
         if 5 * count < n:  # too few to be worth moving the others
             most_blind = rounds if done == 0 else most_blind
             continue
-        side = 1 - side
-        rows, at = space[ROWS + side], space[NODES + side]
-        moving = partition(space[_ARRIVED], n, 0, walkers, (rows, at))
-        done_rows, done_nodes = space[DONE_ROWS, done:], space[DONE_NODES, done:]
-        rows, at = rows[moving:], at[moving:]
-        for i in range(U(count)):
-            done_rows[i], done_nodes[i] = rows[i], at[i]
-        n, done = moving, done + U(count)
+        moving = U(0)
+        for i in range(U(n)):
+            row, node, arrived = rows[i], at[i], U(space[_ARRIVED, i])
+            rows[moving], at[moving] = row, node
+            space[DONE_ROWS, done], space[DONE_NODES, done] = row, node
+            moving, done = moving + U(1) - arrived, done + arrived
+        n -= count
     return max(most_blind, 0)
 
 
@@ -150,7 +146,8 @@ def _add_values(layout: Layout, tree: int, n: int, space: tuple, sums: np.ndarra
                 entry += U(1)
             rows[i] = first + (columns[entry] >> U(1))
         amounts[i] = values[entry]
-    add_at(rows, amounts, n, sums)
+    for i in range(U(n)):
+        sums[rows[i]] += amounts[i]
 
 
 @step
@@ -185,7 +182,9 @@ def walk(
     rounds = top.offsets, top.thresholds, top.nodes
     for start in range(0, len(X) * (len(top.columns) > 0), GROUP):
         columns = top.columns[start // GROUP * n_used * _LINE :]
-        transpose(X[start : start + GROUP], n_used, _LINE, columns)
+        for column in range(n_used):
+            for row in range(min(GROUP, len(X) - start)):
+                columns[U(column * _LINE + row)] = X[U(start + row), U(column)]
     for tree in range(trees[0], trees[1]):
         first, place = 2 * layout.starts[tree, FIRST_NODE], U(tree - trees[0])
         nodes = layout.words[first:], layout.floats[first:], U(layout.column_bits)
