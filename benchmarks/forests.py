@@ -1,6 +1,10 @@
 """Fit and predict beside scikit-learn, scikit-learn-intelex, YDF and onnxruntime.
 
-python benchmarks/forests.py DATA_FOLDER [--shapes] [--only WORD ...]
+    python benchmarks/forests.py DATA_FOLDER [--sets SET ...] [--peers PEER ...] [--only WORD ...]
+
+The sets are main, shapes, wider and held-out. `--peers intelex exported --seconds 1` is several
+times quicker than the default: intelex is nearly always the fastest peer at fit, and "exported" is
+scikit-learn predicting with daskforest's forest. All peers fit a table that no named one can.
 """
 
 import argparse
@@ -10,18 +14,18 @@ import time
 from statistics import geometric_mean
 
 import numpy as np
-from peers import CORES, PEERS, NotOffered, fit_daskforest, load_onnxruntime
+from peers import CORES, PEERS, RUNNERS, NotOffered, fit_daskforest
 from sklearn.metrics import accuracy_score, r2_score
-from tables import main_tables, shape_tables
+from tables import held_out_tables, main_tables, shape_tables, wider_tables
 
-OURS, ONNX = "daskforest", "onnxruntime"
+OURS = "daskforest"
 FITTERS = {OURS: fit_daskforest, **PEERS}
 
 
-def timed(function, *args):
-    """The best of up to three calls, or one if it takes over two seconds; and the result."""
+def timed(function, *args, seconds=2.0):
+    """The best of up to three calls, which stop once they have taken `seconds`; and the result."""
     times = []
-    while len(times) < 3 and sum(times) < 2:
+    while not times or (len(times) < 3 and sum(times) < seconds):
         gc.collect()
         start = time.perf_counter()
         result = function(*args)
@@ -29,61 +33,111 @@ def timed(function, *args):
     return min(times), result
 
 
-def measure(table):
-    X, y, X_test, y_test = table.split()
-    size = min(100_000, 40_000_000 // X.shape[1])
-    batch = X_test[np.random.default_rng(0).integers(len(y_test), size=size)]
-    if isinstance(X, np.ndarray) and table.X.flags.f_contiguous:
-        X, batch = np.asfortranarray(X), np.asfortranarray(batch)
-    metric, fit, predict, score = r2_score if table.is_regression else accuracy_score, {}, {}, {}
-    for name, fitter in FITTERS.items():
-        with contextlib.suppress(NotOffered):
-            some = np.linspace(0, len(y) - 1, 300).astype(int)
-            fitter(table._replace(n_trees=2), X[some], y[some])(batch[:300])  # imports, kernels
-            fit[name], model = timed(fitter, table, X, y)
-            score[name] = metric(y_test, model(X_test))
-            predict[name], _ = timed(model, batch)
-            if name == OURS:
-                predict[ONNX], _ = timed(load_onnxruntime(table, model), batch)
-    return fit, predict, score
+class Trial:
+    """One table's times and scores, by library."""
+
+    def __init__(self, table, seconds):
+        self.table, self.seconds = table, seconds
+        self.X, self.y, self.X_test, self.y_test = table.split()
+        size = min(100_000, 40_000_000 // self.X.shape[1])
+        self.batch = self.X_test[np.random.default_rng(0).integers(len(self.y_test), size=size)]
+        if isinstance(self.X, np.ndarray) and table.X.flags.f_contiguous:
+            self.X, self.batch = np.asfortranarray(self.X), np.asfortranarray(self.batch)
+        self.fit, self.predict, self.score = {}, {}, {}
+
+    def run(self, peers):
+        ours = self._fit_and_predict(OURS)
+        for name in peers:
+            with contextlib.suppress(NotOffered):
+                if name in RUNNERS:
+                    self._time_prediction(name, RUNNERS[name](self.table, ours))
+                else:
+                    self._fit_and_predict(name)
+        if len(self.fit) == 1:
+            for name in PEERS:
+                with contextlib.suppress(NotOffered):
+                    self._fit_and_predict(name)
+
+    def _fit_and_predict(self, name):
+        fitter, table = FITTERS[name], self.table
+        some = np.linspace(0, len(self.y) - 1, 300).astype(int)
+        warm_up = fitter(table._replace(n_trees=2), self.X[some], self.y[some])  # imports, kernels
+        warm_up(self.batch[:300])
+        self.fit[name], model = timed(fitter, table, self.X, self.y, seconds=self.seconds)
+        if name == OURS:
+            first, _ = timed(model, self.batch, seconds=0)
+            second, _ = timed(model, self.batch, seconds=0)
+            self.first_over_second = first / second
+        self._time_prediction(name, model)
+        metric = r2_score if table.is_regression else accuracy_score
+        self.score[name] = metric(self.y_test, model(self.X_test))
+        return model
+
+    def _time_prediction(self, name, model):
+        self.predict[name], _ = timed(model, self.batch, seconds=self.seconds)
 
 
-def lead(times, leave_out=()):
-    return min(t for name, t in times.items() if name not in (OURS, *leave_out)) / times[OURS]
+def lead(times):
+    return min(seconds for name, seconds in times.items() if name != OURS) / times[OURS]
 
 
 def cells(values, names, style):
     return " / ".join(format(values[name], style) if name in values else "–" for name in names)
 
 
+def report(tables, peers, seconds):
+    print("| Table | Trees | Fit, s | Lead | Predict, ms | Lead | First call | Accuracy or R² |")
+    print("|---|--:|---|--:|---|--:|--:|---|")
+    fitters = [OURS, *(name for name in PEERS if name in peers)]
+    ratios = []
+    for name, make in tables.items():
+        trial = Trial(make(), seconds)
+        trial.run(peers)
+        ratios.append((lead(trial.fit), lead(trial.predict), trial.first_over_second))
+        shown = fitters
+        if not trial.fit.keys() <= set(fitters):
+            shown = list(FITTERS)
+            name += f" ({' / '.join(shown)})"
+        predictors = [*shown, *(name for name in RUNNERS if name in peers)]
+        milliseconds = {peer: 1000 * seconds for peer, seconds in trial.predict.items()}
+        print(
+            f"| {name} | {trial.table.n_trees} | {cells(trial.fit, shown, '.3g')} "
+            f"| {lead(trial.fit):.1f}x | {cells(milliseconds, predictors, '.0f')} "
+            f"| {lead(trial.predict):.1f}x | {trial.first_over_second:.2f}x "
+            f"| {cells(trial.score, shown, '.4f')} |",
+            flush=True,
+        )
+    fit, predict, first = map(geometric_mean, zip(*ratios, strict=True))
+    print(f"\nGeometric means: fit {fit:.2f}x, predict {predict:.2f}x, first call {first:.2f}x.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--shapes", action="store_true", help="generated tables of awkward shapes")
-    parser.add_argument("--only", nargs="+", default=[""], help="tables whose name holds a word")
-    arguments = parser.parse_args()
-    tables = shape_tables() if arguments.shapes else main_tables(arguments.folder)
-
-    print(f"{CORES} cores. Each cell: {' / '.join(FITTERS)} (/ {ONNX}).\n")
-    print("| Table | Trees | Fit, s | Lead | Predict, ms | Lead | Accuracy or R² |")
-    print("|---|--:|---|--:|---|--:|---|")
-    leads = []
-    for name, make in tables.items():
-        if any(word in name for word in arguments.only):
-            table = make()
-            fit, predict, score = measure(table)
-            leads.append((lead(fit), lead(predict), lead(predict, [ONNX])))
-            milliseconds = {peer: 1000 * seconds for peer, seconds in predict.items()}
-            print(
-                f"| {name} | {table.n_trees} | {cells(fit, FITTERS, '.3g')} | {leads[-1][0]:.1f}x "
-                f"| {cells(milliseconds, [*FITTERS, ONNX], '.0f')} | {leads[-1][1]:.1f}x "
-                f"| {cells(score, FITTERS, '.4f')} |",
-                flush=True,
-            )
-    fit, predict, without = map(geometric_mean, zip(*leads, strict=True))
-    print(
-        f"\nGeometric means: fit {fit:.2f}x, predict {predict:.2f}x ({without:.2f}x less {ONNX})."
+    parser.add_argument(
+        "--sets", nargs="+", default=["main"], choices=["main", "shapes", "wider", "held-out"]
     )
+    parser.add_argument(
+        "--peers", nargs="+", default=[*PEERS, "onnxruntime"], choices=[*PEERS, *RUNNERS]
+    )
+    parser.add_argument("--only", nargs="+", default=[""], help="tables whose name holds a word")
+    parser.add_argument("--seconds", type=float, default=2, help="after which no call is repeated")
+    arguments = parser.parse_args()
+    sets = {
+        "main": main_tables(arguments.folder),
+        "shapes": shape_tables(),
+        "wider": wider_tables(),
+        "held-out": held_out_tables(),
+    }
+    peers = [name for name in [*PEERS, *RUNNERS] if name in arguments.peers]
+    print(f"{CORES} cores. Each cell: {' / '.join([OURS, *peers])}.")
+    print("First call: daskforest's first prediction with a model, over its second.")
+    for title in arguments.sets:
+        wanted = [name for name in sets[title] if any(word in name for word in arguments.only)]
+        if wanted:
+            print(f"\n### {title}\n")
+            gc.freeze()  # or each collection would take longer than a small table's fit
+            report({name: sets[title][name] for name in wanted}, peers, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import scipy.sparse as sp
 from sklearn import ensemble
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
@@ -20,6 +21,7 @@ import daskforest
 
 CLASSES = "RandomForestClassifier", {}
 NUMBERS = "RandomForestRegressor", {"min_samples_split": 6, "max_features": 0.33}
+MOST_PROBABILITIES = 10**7  # rows x classes in one prediction
 TEXT = ["x0", "x1", "x2", "x3"]
 
 
@@ -34,6 +36,9 @@ def cases(n_rows):
     frame = pd.DataFrame(X).add_prefix("x")
     frame[TEXT] = (10 * frame[TEXT]).round().astype(int).astype(str).radd("level ")
     extra_numbers = "ExtraTreesRegressor", NUMBERS[1]
+    # Two rows a class. scikit-learn keeps every class at every node, so it can hold few trees.
+    many_labels = np.argsort(np.argsort(np.tile(y, 2))) // 2
+    twice = np.tile(X, (2, 1)) + rng.normal(size=(2 * n_rows, 20)) / 10
     return {
         "gini": (CLASSES, {}, (X, labels)),
         "entropy": (CLASSES, {"criterion": "entropy"}, (X, labels)),
@@ -53,6 +58,8 @@ def cases(n_rows):
         "3 outputs, numbers": (NUMBERS, {}, (X, np.column_stack([y, X[:, 4:6]]))),
         "30% NaN": (CLASSES, {}, (np.where(rng.random(X.shape) < 0.3, np.nan, X), labels)),
         "sparse, 5,000 columns": (CLASSES, {}, (words, topics)),
+        f"{n_rows:,} classes, 2 trees": (CLASSES, {"n_estimators": 2}, (twice, many_labels)),
+        "2,000 trees on 200 rows": (CLASSES, {"n_estimators": 2000}, (X[:200], labels[:200])),
         "pandas with text": (CLASSES, {}, (frame, labels)),
         "Polars with text": (CLASSES, {}, (pl.from_pandas(frame), labels)),
     }
@@ -63,11 +70,12 @@ def seconds(call, *arguments, repeat=1):
 
 
 def time_case(forest, options, arguments, n_trees):
-    """For daskforest and then scikit-learn: a fit, a prediction of all rows, and of one."""
+    """For daskforest and then scikit-learn: a fit, a prediction of many rows, and of one."""
     (name, settings), X = forest, arguments[0]
-    settings = settings | options | {"n_estimators": n_trees, "n_jobs": -1, "random_state": 0}
+    settings = settings | {"n_estimators": n_trees, "n_jobs": -1, "random_state": 0} | options
     ours, theirs = (getattr(library, name)(**settings) for library in (daskforest, ensemble))
-    ours.fit(*arguments).predict(X)  # compiles
+    X = X[: MOST_PROBABILITIES // len(np.unique(arguments[1]))] if "Classifier" in name else X
+    clone(ours).set_params(n_estimators=2).fit(*arguments).predict(X)  # compiles
     whole = theirs
     if hasattr(X, "columns"):
         encoder = make_column_transformer((OrdinalEncoder(), TEXT), remainder="passthrough")
@@ -88,7 +96,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to try the script")
     arguments = parser.parse_args()
     n_rows, n_trees = (500, 30) if arguments.quick else (10_000, 100)
-    print(f"{n_rows:,} rows, {n_trees} trees. Speed-ups are over scikit-learn.\n")
+    print(f"{n_rows:,} rows and {n_trees} trees, unless stated. Speed-ups are over scikit-learn.\n")
     print("| Case | Fit, s | Speed-up | Predict, ms | Speed-up | One row, µs | Speed-up |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, case in cases(n_rows).items():

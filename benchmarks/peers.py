@@ -21,6 +21,7 @@ def settings_for(table):
     if table.default_settings:
         return {"max_features": int(0.7 * p), "min_samples_split": 6, "min_samples_leaf": 1}
     k, leaf = (max(1, p // 3), 5) if table.is_regression else (int(np.sqrt(p)), 1)
+    leaf = table.min_samples_leaf or leaf
     return {"max_features": k, "min_samples_split": 2, "min_samples_leaf": leaf}
 
 
@@ -95,4 +96,10 @@ def load_onnxruntime(table, predict):
     return lambda X: session.run(None, {feed.name: np.ascontiguousarray(X, dtype)})[0]
 
 
+def load_sklearn(table, predict):
+    """scikit-learn's prediction without the wait for its fit."""
+    return daskforest.to_sklearn(predict.__self__).set_params(n_jobs=CORES).predict
+
+
 PEERS = {"scikit-learn": fit_sklearn, "intelex": fit_intelex, "YDF": fit_ydf}
+RUNNERS = {"onnxruntime": load_onnxruntime, "exported": load_sklearn}  # of daskforest's forest
