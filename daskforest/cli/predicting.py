@@ -13,8 +13,8 @@ import pyarrow.parquet
 from daskforest.cli.parquet_blocks import TEXT_TYPES
 from daskforest.cli.scoring import score_blocks
 from daskforest.cli.table import Table
-from daskforest.io.atomic import replacing
 from daskforest.io.model_file import load
+from daskforest.storage.atomic import replacing
 from daskforest.tables.targets import Target
 
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"

@@ -17,8 +17,8 @@ from daskforest.cli.shaping import training_rows
 from daskforest.cli.table import Table
 from daskforest.graph.plan import SURELY_FITS, choose_plan
 from daskforest.graph.workers import Capacity, active_client, local_memory
-from daskforest.io.atomic import check_writable
 from daskforest.io.model_file import save
+from daskforest.storage.atomic import check_writable
 
 
 def train(

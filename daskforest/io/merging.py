@@ -14,7 +14,7 @@ from daskforest.core.analysis.quantiles import join_leaf_samples
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.fitted import Fitted
-from daskforest.io.packing import estimator_name
+from daskforest.estimators.packing import estimator_name
 from daskforest.tables.schema import Schema
 
 

@@ -1,6 +1,6 @@
 """Bringing the contents of an older model file up to today's format, a version at a time."""
 
-from daskforest.io.container import Section
+from daskforest.storage.container import Section
 
 
 def upgrade(version: int, description: dict, sections: list[Section]) -> None:

@@ -5,11 +5,16 @@ from typing import Any
 
 import fsspec
 
-from daskforest.io.atomic import replacing
-from daskforest.io.container import ModelFileError, read_container, read_verified, write_container
+from daskforest.estimators.packing import pack_model
 from daskforest.io.migrations import upgrade
-from daskforest.io.packing import pack_model
 from daskforest.io.unpacking import unpack_model
+from daskforest.storage.atomic import replacing
+from daskforest.storage.container import (
+    ModelFileError,
+    read_container,
+    read_verified,
+    write_container,
+)
 
 # How wrong contents fail, beside the checks: a missing key, a list where a number belongs...
 _FAULTS = (ArithmeticError, AttributeError, LookupError, OSError, RecursionError, TypeError)

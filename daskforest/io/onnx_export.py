@@ -6,7 +6,7 @@ import numpy as np
 
 from daskforest import __version__
 from daskforest.core.tree.structure import LEAF, Tree
-from daskforest.io.packing import estimator_name
+from daskforest.estimators.packing import estimator_name
 from daskforest.tables.columns import CATEGORY
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target

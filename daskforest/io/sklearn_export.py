@@ -4,8 +4,8 @@ from typing import Any
 
 from sklearn import ensemble
 
+from daskforest.estimators.packing import estimator_name
 from daskforest.estimators.sklearn_trees import sklearn_trees
-from daskforest.io.packing import estimator_name
 
 FITTED_ATTRIBUTES = (
     "classes_",

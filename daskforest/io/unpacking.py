@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from daskforest import estimators
 from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampling, measure_population
@@ -15,13 +16,13 @@ from daskforest.estimators.base import ForestClassifier
 from daskforest.estimators.fitted import Fitted, SampleRecord
 from daskforest.estimators.parameters import check_parameters
 from daskforest.graph.plan import Plan
-from daskforest.io.container import Section, require
-from daskforest.io.packing import ESTIMATORS
-from daskforest.io.tree_checks import check_tree
+from daskforest.storage.container import Section, require
+from daskforest.storage.tree_checks import check_tree
 from daskforest.tables.columns import CATEGORY, DATETIME, DURATION, TEXT
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
 
+ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 MOST_FEATURES = 2**31 - 1
 MOST_POPULATION = 2**53
 

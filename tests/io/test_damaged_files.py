@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import daskforest
 from daskforest import RandomForestClassifier, RandomForestRegressor
-from daskforest.io.container import ModelFileError, write_container
-from daskforest.io.packing import pack_model
+from daskforest.estimators.packing import pack_model
+from daskforest.storage.container import ModelFileError, write_container
 
 thorough = settings(max_examples=300, deadline=None, derandomize=True, database=None)
 pytestmark = pytest.mark.filterwarnings("ignore")

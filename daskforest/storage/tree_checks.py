@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskforest.core.tree.structure import LEAF, Tree
-from daskforest.io.container import require
+from daskforest.storage.container import require
 
 INDEXES = ("feature", "value_count", "value_column", "ordered_features", "category_count")
 INTEGERS = (*INDEXES, "category_position", "leaf_rows")

@@ -8,14 +8,12 @@ import numpy as np
 from daskforest import __version__, estimators
 from daskforest.estimators.fitted import Fitted, SampleRecord
 from daskforest.estimators.parameters import check_parameters
-from daskforest.io.container import Section
-
-ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
+from daskforest.storage.container import Section
 
 
 def estimator_name(model: Any) -> str:
-    for name, estimator in ESTIMATORS.items():
-        if isinstance(model, estimator):
+    for name in estimators.__all__:
+        if isinstance(model, getattr(estimators, name)):
             return name
     raise TypeError(f"Expected one of daskforest's forests, but got a {type(model).__name__}.")
 
@@ -68,7 +66,7 @@ def pack_model(model: Any) -> tuple[dict, list[Section]]:
 
 def _parameters(model: Any, name: str, seed: int) -> dict[str, Any]:
     """Code and generators cannot be stored, so what they gave stands in for them."""
-    values = {key: getattr(model, key) for key in ESTIMATORS[name]().get_params()}
+    values = {key: getattr(model, key) for key in getattr(estimators, name)().get_params()}
     values["oob_score"] = bool(values["oob_score"])
     if isinstance(values["random_state"], np.random.RandomState):
         values["random_state"] = seed
