@@ -23,9 +23,12 @@ def tree_template(model: Any) -> Any:
 
 def sklearn_trees(model: Any) -> list:
     """They agree with the forest on every float32 row; scikit-learn rounds other rows to that."""
-    fitted, template = model._fitted, tree_template(model).set_params(random_state=None)
+    fitted, template = model._fitted, tree_template(model)
     _refuse_what_cannot_be_held(fitted)
-    return [_convert(tree, copy(template), fitted) for tree in fitted.forest.trees]
+    # A fit on one row sets whatever private state this release of scikit-learn expects.
+    stump = type(template)(random_state=0).fit(np.zeros((1, fitted.schema.n_features)), [0])
+    stump.set_params(**template.get_params())
+    return [_convert(tree, copy(stump), fitted) for tree in fitted.forest.trees]
 
 
 def _refuse_what_cannot_be_held(fitted: Fitted) -> None:
@@ -57,22 +60,23 @@ def _convert(tree: Tree, estimator: Any, fitted: Fitted) -> Any:
         estimator.classes_, estimator.n_classes_ = (
             (codes[0], counts[0]) if one_output else (codes, counts)
         )
-    estimator.tree_ = _structure(tree, fitted)
+    estimator.tree_ = _structure(tree, fitted, estimator.tree_)
     return estimator
 
 
-def _structure(tree: Tree, fitted: Fitted) -> Any:
-    # scikit-learn has no public way to make a tree from arrays. This is how it unpickles one.
-    from sklearn.tree._tree import NODE_DTYPE
-    from sklearn.tree._tree import Tree as Structure
+def _structure(tree: Tree, fitted: Fitted, stump: Any) -> Any:
+    # scikit-learn has no public way to make a tree from arrays, so the stump's pickle is refilled.
+    structure_class, (n_features, _, _, *later_arguments), state = stump.__reduce__()
 
     is_split, left = tree.is_split, tree.left_children()
-    nodes = np.zeros(tree.n_nodes, NODE_DTYPE)
+    nodes = np.zeros(tree.n_nodes, state["nodes"].dtype)
     nodes["left_child"], nodes["right_child"] = left, np.where(is_split, left + 1, LEAF)
     nodes["feature"] = np.where(is_split, tree.feature, UNDEFINED)
     nodes["threshold"] = UNDEFINED
     nodes["threshold"][is_split] = tree.threshold
     nodes["missing_go_to_left"][is_split] = tree.missing_left
+    if "split_kind" in nodes.dtype.names:  # since scikit-learn 1.10; 0 is a numeric split
+        nodes["split_kind"] = np.where(is_split, 0, LEAF)
     nodes["impurity"] = tree.node_impurities()
     nodes["n_node_samples"] = tree.node_rows()
     nodes["weighted_n_node_samples"] = tree.node_weights()
@@ -82,7 +86,7 @@ def _structure(tree: Tree, fitted: Fitted) -> Any:
     values = np.zeros((tree.n_nodes, target.n_outputs, widths.max()))
     values[:, np.arange(widths.max()) < widths[:, None]] = flat
 
-    structure = Structure(fitted.schema.n_features, widths, target.n_outputs)
+    structure = structure_class(n_features, widths, target.n_outputs, *later_arguments)
     depth = len(tree.splits_by_depth())
     structure.__setstate__(
         {"max_depth": depth, "node_count": tree.n_nodes, "nodes": nodes, "values": values}

@@ -19,13 +19,35 @@ FITTED_ATTRIBUTES = (
 
 
 def to_sklearn(model: Any) -> Any:
-    """The scikit-learn forest of the same name with the same trees, needing nothing of daskforest.
+    """Copy a forest into the scikit-learn forest of the same name.
 
-    Raises ValueError, naming the column, if scikit-learn's trees cannot hold a split.
+    Parameters
+    ----------
+    model : estimator
+        A fitted daskforest forest.
+
+    Returns
+    -------
+    estimator
+        A fitted `sklearn.ensemble` forest with the same trees. It needs nothing of daskforest.
+
+    Raises
+    ------
+    ValueError
+        If scikit-learn's trees cannot hold a split. The message names the column.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestClassifier, to_sklearn
+    >>> model = RandomForestClassifier(bootstrap=False).fit([[0], [1]], ["no", "yes"])
+    >>> print(to_sklearn(model).predict([[0.9]]))
+    ['yes']
     """
     forest = getattr(ensemble, estimator_name(model))()
     forest.estimators_ = sklearn_trees(model)
-    forest.set_params(**{name: getattr(model, name) for name in forest.get_params()})
+    # Every exported column is numeric, whatever categorical_features named.
+    shared = (forest.get_params().keys() & model.get_params().keys()) - {"categorical_features"}
+    forest.set_params(**{name: getattr(model, name) for name in shared})
     forest.n_estimators = len(forest.estimators_)
     for name in FITTED_ATTRIBUTES:
         if hasattr(model, name):

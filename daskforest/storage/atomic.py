@@ -36,6 +36,8 @@ def replacing(url: str | os.PathLike, **storage_options: Any) -> Iterator[IO[byt
 
 def check_writable(url: str | os.PathLike, **storage_options: Any) -> None:
     filesystem, path = fsspec.url_to_fs(os.fspath(url), **storage_options)
+    if filesystem.isdir(path):  # on an object store, the draft would be moved beneath it
+        raise IsADirectoryError(f"cannot write {path}: it is a folder, not a regular file")
     if not isinstance(filesystem, LocalFileSystem):
         return
     path = os.path.realpath(path)
