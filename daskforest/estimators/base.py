@@ -50,15 +50,52 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Grow the forest, on the active Dask client or else on this machine's threads.
 
-        X is an array, a sparse matrix, or a pandas, Polars, Arrow or Dask table. Rows are paired
-        with y by position. Under the bootstrap, `sample_weight` sets how likely a row is to be
-        drawn. With `groups`, a label for each row, trees draw whole groups.
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            NumPy, SciPy, pandas, Polars, Arrow or Dask. Columns may hold numbers, text,
+            categories and times, with missing values.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The labels or targets, paired with the rows by position.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Under the bootstrap, how likely each row is to be drawn; otherwise its weight.
+        groups : array-like of shape (n_rows,), default=None
+            A label for each row. Trees then draw whole groups.
+
+        Returns
+        -------
+        estimator
+            The forest itself.
+
+        Examples
+        --------
+        >>> from daskforest import RandomForestClassifier
+        >>> len(RandomForestClassifier(10).fit([[0], [1]], ["no", "yes"]))
+        10
         """
         self.fitted_ = fit_forest(self, X, y, sample_weight, groups)
         return self
 
     def predict(self, X: Any) -> Any:
-        """The likeliest class, or the mean of the trees. Lazy for Dask input."""
+        """Predict the likeliest class, or the mean of the trees.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        array of shape (n_rows,) or (n_rows, n_outputs)
+            Lazy for Dask input.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesRegressor
+        >>> model = ExtraTreesRegressor(3).fit([[0], [1]], [2.0, 4.0])
+        >>> model.predict([[1], [0]])
+        array([4., 2.])
+        """
         target, forest = self._fitted.target, self._fitted.forest
         return map_rows(
             self,
@@ -70,11 +107,49 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
         )
 
     def apply(self, X: Any) -> Any:
-        """The number of the leaf that each row reaches in each tree. Lazy for Dask input."""
+        """Find the leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        array of shape (n_rows, n_trees)
+            The leaves' node numbers. Lazy for Dask input.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesRegressor
+        >>> model = ExtraTreesRegressor(3).fit([[0], [1]], [2.0, 4.0])
+        >>> model.apply([[1]]).tolist()
+        [[2, 2, 2]]
+        """
         return map_rows(self, X, find_leaves, shape=(len(self),), dtype=np.int32)
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
-        """A sparse matrix of the nodes that each row passes, and each tree's first column in it."""
+        """Find the nodes that each row passes.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        indicator : sparse matrix of shape (n_rows, n_nodes)
+            1 where a row passes a node.
+        n_nodes_ptr : ndarray of shape (n_trees + 1,)
+            Each tree's first column in it.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesRegressor
+        >>> model = ExtraTreesRegressor(3).fit([[0], [1]], [2.0, 4.0])
+        >>> model.decision_path([[1]])[0].toarray().tolist()
+        [[1, 0, 1, 1, 0, 1, 1, 0, 1]]
+        """
         return trace_paths(list(self.forest_.trees), np.asarray(*_computed(self.apply(X))))
 
     def __sklearn_tags__(self) -> Tags:
@@ -107,7 +182,25 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         return _one_or_list(by_output)
 
     def predict_proba(self, X: Any) -> Any:
-        """The mean of the trees' class shares; a list for several outputs. Lazy for Dask input."""
+        """Predict each class's probability, as the mean of the trees' class shares.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+            In the order of `classes_`; a list for several outputs. Lazy for Dask input.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesClassifier
+        >>> model = ExtraTreesClassifier(3).fit([[0], [1]], ["no", "yes"])
+        >>> model.predict_proba([[1]])
+        array([[0., 1.]])
+        """
         target, n_trees = self._fitted.target, len(self)
         if target.n_outputs > 1 and not is_lazy(X):
             sums = map_rows(self, X, sum_values)
@@ -126,13 +219,53 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         return _one_or_list(by_output)
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of `predict_proba`."""
+        """Give the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+            In the order of `classes_`; a list for several outputs. Lazy for Dask input.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesClassifier
+        >>> model = ExtraTreesClassifier(3).fit([[0], [1]], ["no", "yes"])
+        >>> model.predict_log_proba([[1]]).tolist()
+        [[-inf, 0.0]]
+        """
         shares = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return list(map(np.log, shares)) if isinstance(shares, list) else np.log(shares)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. With several outputs, a row is right if they all are."""
+        """Measure the accuracy on labelled rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The true labels.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+
+        Returns
+        -------
+        float
+            The share of rows that are right in every output.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesClassifier
+        >>> model = ExtraTreesClassifier(3).fit([[0], [1]], ["no", "yes"])
+        >>> model.score([[0], [1]], ["yes", "yes"])
+        0.5
+        """
         from sklearn.metrics import accuracy_score
 
         y, predicted, sample_weight = _computed(y, self.predict(X), sample_weight)
@@ -157,7 +290,29 @@ class ForestRegressor(RegressorMixin, QuantileMixin, BaseForest):
         return self._fitted.target.decode(self._oob_values)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the outputs."""
+        """Measure R² on rows with known targets.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The true targets.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in the score.
+
+        Returns
+        -------
+        float
+            R², averaged over the outputs.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesRegressor
+        >>> model = ExtraTreesRegressor(3).fit([[0], [1]], [2.0, 4.0])
+        >>> model.score([[0], [1]], [2.0, 4.0])
+        1.0
+        """
         from sklearn.metrics import r2_score
 
         y, predicted, sample_weight = _computed(y, self.predict(X), sample_weight)

@@ -1,18 +1,22 @@
-"""The four forests, which differ only in their defaults and in how a cut is chosen."""
+"""The four forests, which differ only in their defaults and in how a threshold is chosen."""
 
+import re
 from dataclasses import dataclass
-from typing import ClassVar
+from inspect import cleandoc, signature
+from textwrap import dedent
+from typing import ClassVar, TypeVar
 
-from daskforest.estimators.base import ForestClassifier, ForestRegressor
+from daskforest.estimators.base import BaseForest, ForestClassifier, ForestRegressor
 
+ForestClass = TypeVar("ForestClass", bound=type[BaseForest])
+
+# Each forest's docstring gets the entries that apply to it, with its own defaults.
 _PARAMETERS = """
-
-    Parameters
-    ----------
     n_estimators : int or "auto"
         The number of trees. "auto" adds trees until more would not lower the out-of-bag error.
     criterion : str
-        The cost that a split minimises: {criteria}.
+        The cost that a split minimises: "gini", "entropy" or "log_loss" in a classifier, and
+        "squared_error", "absolute_error" or "poisson" in a regressor.
     max_depth : int or None
         The greatest depth of a tree.
     min_samples_split : int or float
@@ -48,43 +52,119 @@ _PARAMETERS = """
         and 0 if it is free.
     replace : bool
         Whether to draw with replacement. Without, max_samples defaults to 0.632.
-    {last}
-    """
-_CLASSIFIER_PARAMETERS = _PARAMETERS.format(
-    criteria='"gini", "entropy" or "log_loss"',
-    last="""class_weight : dict, list of dicts, "balanced", "balanced_subsample" or None
-        A weight for each class, which multiplies sample_weight.""",
-)
-_REGRESSOR_PARAMETERS = _PARAMETERS.format(
-    criteria='"squared_error", "absolute_error" or "poisson"',
-    last="""quantiles : bool
-        Whether to keep what predict_quantiles needs.""",
-)
+    class_weight : dict, list of dicts, "balanced", "balanced_subsample" or None
+        A weight for each class, which multiplies sample_weight.
+    quantiles : bool
+        Whether to keep what predict_quantiles needs.
+"""
+_ATTRIBUTES = """
+    classes_ : ndarray or list of ndarray
+        The sorted labels; a list for several outputs.
+    n_classes_ : int or list of int
+        The number of classes; a list for several outputs.
+    n_features_in_ : int
+        The number of columns in the training table.
+    feature_names_in_ : ndarray of str
+        Their names, if they had any.
+    n_outputs_ : int
+        The number of columns in y.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each feature's share of the fall in impurity.
+    oob_score_ : float
+        With oob_score, the score of the out-of-bag predictions.
+    oob_decision_function_ : array of shape (n_rows, n_classes)
+        With oob_score, each row's out-of-bag probabilities. NaN if every tree drew the row.
+    oob_prediction_ : array of shape (n_rows,) or (n_rows, n_outputs)
+        With oob_score, each row's out-of-bag prediction. NaN if every tree drew the row.
+    plan_ : Plan
+        Whether the table was replicated or sharded, and why.
+    estimators_ : list of estimators
+        Copies of the trees as scikit-learn's, made on first use.
+    estimator_ : estimator
+        An unfitted scikit-learn tree with the forest's parameters.
+    estimators_samples_ : list of ndarray
+        The rows that each tree drew.
+"""
 
 
+def _documented(forest: ForestClass) -> ForestClass:
+    """Put the Parameters and Attributes sections before a forest's Examples."""
+    entries = _entries(_PARAMETERS)
+    sections = ["    Parameters\n    ----------\n"]
+    for name, parameter in signature(forest).parameters.items():
+        default = repr(parameter.default).replace("'", '"')
+        sections.append(entries.get(name, "").replace("\n", f", default={default}\n", 1))
+    sections.append("\n    Attributes\n    ----------\n")
+    sections += [entry for name, entry in _entries(_ATTRIBUTES).items() if hasattr(forest, name)]
+    summary, _, rest = cleandoc(forest.__doc__ or "").partition("Examples\n")
+    forest.__doc__ = f"{summary}{dedent(''.join(sections))}\nExamples\n{rest}\n"
+    return forest
+
+
+def _entries(text: str) -> dict[str, str]:
+    return {found[1]: found[0] for found in re.finditer(r"    (\w+) : .*\n(?:        .*\n)+", text)}
+
+
+@_documented
 class RandomForestClassifier(ForestClassifier):
-    __doc__ = "A random forest of exact classification trees." + _CLASSIFIER_PARAMETERS
+    """A random forest of exact classification trees.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from daskforest import RandomForestClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = RandomForestClassifier(oob_score=True, random_state=0).fit(X, y)
+    >>> model.oob_score_ > 0.9
+    True
+    """
 
 
+@_documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class RandomForestRegressor(ForestRegressor):
-    __doc__ = "A random forest of exact regression trees." + _REGRESSOR_PARAMETERS
+    """A random forest of exact regression trees.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from daskforest import RandomForestRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> RandomForestRegressor(random_state=0).fit(X, y).predict(X[:3]).shape
+    (3,)
+    """
 
     min_samples_split: int | float = 6
     max_features: int | float | str | None = 0.7
 
 
+@_documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class ExtraTreesClassifier(ForestClassifier):
-    __doc__ = "A forest of classification trees with random cuts." + _CLASSIFIER_PARAMETERS
+    """A forest of classification trees with random thresholds.
+
+    Examples
+    --------
+    >>> from daskforest import ExtraTreesClassifier
+    >>> ExtraTreesClassifier(random_state=0).fit([[0], [1]], ["no", "yes"]).predict([[1]]).tolist()
+    ['yes']
+    """
 
     bootstrap: bool = False
     _random_splits: ClassVar[bool] = True
 
 
+@_documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class ExtraTreesRegressor(ForestRegressor):
-    __doc__ = "A forest of regression trees with random cuts." + _REGRESSOR_PARAMETERS
+    """A forest of regression trees with random thresholds.
+
+    Examples
+    --------
+    >>> from daskforest import ExtraTreesRegressor
+    >>> ExtraTreesRegressor(random_state=0).fit([[0], [1]], [2.0, 4.0]).predict([[1]])
+    array([4.])
+    """
 
     max_features: int | float | str | None = 1.0
     bootstrap: bool = False

@@ -10,7 +10,25 @@ from daskforest.graph.leaves import predict_each_tree
 
 class PerTreeMixin:
     def predict_per_tree(self: Any, X: Any) -> Any:
-        """Each tree's prediction: rows x trees, with a last axis for classes or several outputs."""
+        """Give each tree's own prediction.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        array of shape (n_rows, n_trees)
+            With a last axis for classes or several outputs. Lazy for Dask input.
+
+        Examples
+        --------
+        >>> from daskforest import ExtraTreesRegressor
+        >>> model = ExtraTreesRegressor(3).fit([[0], [1]], [2.0, 4.0])
+        >>> model.predict_per_tree([[1]])
+        array([[4., 4., 4.]])
+        """
         check_is_fitted(self)
         forest = self.forest_
         shape = (len(forest),) if forest.width == 1 else (len(forest), forest.width)

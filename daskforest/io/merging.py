@@ -19,10 +19,27 @@ from daskforest.tables.schema import Schema
 
 
 def merge(models: Iterable[Any]) -> Any:
-    """A model of all the models' trees, in order, with the first one's parameters.
+    """Join forests that were trained apart.
 
-    They must be of one class, and have the same columns and classes. Each tree goes on treating
-    as missing the categories that its own model never saw. Out-of-bag results are dropped.
+    Each tree goes on treating as missing the categories that its own model never saw. Out-of-bag
+    results are dropped.
+
+    Parameters
+    ----------
+    models : iterable of estimators
+        Fitted forests of one class, with the same columns and classes.
+
+    Returns
+    -------
+    estimator
+        A forest of all their trees, in order, with the first one's parameters.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestRegressor, merge
+    >>> X, y = [[0], [1]], [2.0, 4.0]
+    >>> len(merge(RandomForestRegressor(5, random_state=seed).fit(X, y) for seed in (0, 1)))
+    10
     """
     models = list(models)
     if not models:

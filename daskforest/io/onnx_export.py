@@ -54,11 +54,27 @@ class _Graph:
 
 
 def to_onnx(model: Any, dtype: Any = np.float64) -> ModelProto:
-    """An ONNX model that sends every row to the same leaves as `model`.
+    """Export a forest as an ONNX model that sends every row to the same leaves.
 
-    A model of numeric features takes one input, "X". One with categories takes an input for each
-    column. `dtype`, float64 or float32, is the type of the numeric inputs. The outputs are
-    "label" and "probabilities", or "prediction".
+    Parameters
+    ----------
+    model : estimator
+        A fitted daskforest forest.
+    dtype : {numpy.float64, numpy.float32}, default=numpy.float64
+        The type of the numeric inputs.
+
+    Returns
+    -------
+    onnx.ModelProto
+        It takes one input, "X", or with categories an input for each column. Its outputs are
+        "label" and "probabilities", or "prediction".
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestRegressor, to_onnx
+    >>> exported = to_onnx(RandomForestRegressor(5).fit([[0], [1]], [2.0, 4.0]))
+    >>> exported.graph.input[0].name, exported.graph.output[0].name
+    ('X', 'prediction')
     """
     name, fitted = estimator_name(model), model._fitted
     trees, schema, target = fitted.forest.trees, fitted.schema, fitted.target
