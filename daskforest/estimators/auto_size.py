@@ -11,9 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from daskforest.core.analysis.node_values import Limits
 from daskforest.core.analysis.residuals import ErrorCurves, enough_trees
-from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import Tree
 from daskforest.graph.residuals import WHOLE, out_of_bag_curves
+from daskforest.storage.forest import as_forest
 
 if TYPE_CHECKING:
     from daskforest.estimators.training import Training
@@ -30,7 +30,8 @@ def grow_enough(grow: Callable[[int, int], list[Tree]], training: "Training") ->
 
     def measure(trees: list[Tree], limits: Limits = WHOLE) -> ErrorCurves:
         n_classes = training.target.n_classes
-        return out_of_bag_curves(training.data, Forest(trees), training.sampling, n_classes, limits)
+        forest = as_forest(trees)
+        return out_of_bag_curves(training.data, forest, training.sampling, n_classes, limits)
 
     trees = grow(0, BATCH)
     negligible = NEGLIGIBLE * measure(trees[:1], Limits(max_depth=0)).error[0]

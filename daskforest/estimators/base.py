@@ -42,6 +42,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     max_samples: int | float | None = None
     monotonic_cst: Any = None
     replace: bool = True
+    store: Any = None
 
     _random_splits: ClassVar[bool] = False
     # Code that routes groups to a splitter alone must keep working.

@@ -52,6 +52,9 @@ _PARAMETERS = """
         and 0 if it is free.
     replace : bool
         Whether to draw with replacement. Without, max_samples defaults to 0.632.
+    store : str, path, fsspec.FSMap or None
+        A folder or URL that the workers can reach. They write the trees there, the model keeps
+        only a reference, and the same fit resumes. `fsspec.get_mapper` gives a URL its options.
     class_weight : dict, list of dicts, "balanced", "balanced_subsample" or None
         A weight for each class, which multiplies sample_weight.
     quantiles : bool

@@ -1,6 +1,8 @@
 """A fitted model as JSON values and plain arrays."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,9 @@ from daskforest import __version__, estimators
 from daskforest.estimators.fitted import Fitted, SampleRecord
 from daskforest.estimators.parameters import check_parameters
 from daskforest.storage.container import Section
+from daskforest.storage.forest import leaf_counts, seeds_of, tree_sizes
+from daskforest.tables.schema import Schema
+from daskforest.tables.targets import Target
 
 
 def estimator_name(model: Any) -> str:
@@ -18,10 +23,44 @@ def estimator_name(model: Any) -> str:
     raise TypeError(f"Expected one of daskforest's forests, but got a {type(model).__name__}.")
 
 
-def pack_model(model: Any) -> tuple[dict, list[Section]]:
+def pack_model(model: Any) -> tuple[dict, Iterator[Section]]:
     """The sections are the model's own arrays, its quantile samples, and then each tree."""
+    estimator_name(model)
+    description, sections = _pack_all_but_trees(model, model._fitted)
+    return description, chain(sections, (tree.arrays() for tree in model.forest_.trees))
+
+
+def pack_index(model: Any, fitted: Fitted, fit_id: str) -> tuple[dict, list[Section]]:
+    """A store's index has the trees' sizes where a model file has the trees."""
+    description, sections = _pack_all_but_trees(model, fitted)
+    sizes = {
+        "n_bytes": np.array(tree_sizes(fitted.forest), np.int64),
+        "n_leaves": np.array(leaf_counts(fitted.forest), np.int64),
+    }
+    return description | {"fit": fit_id}, [*sections, sizes]
+
+
+def pack_schema(schema: Schema) -> dict[str, Any]:
+    return {
+        "n_features": schema.n_features,
+        "names": schema.names,
+        "kinds": schema.kinds,
+        "categories": {
+            feature: categories.to_pylist() for feature, categories in schema.categories.items()
+        },
+    }
+
+
+def pack_target(target: Target) -> dict[str, Any]:
+    return {
+        "n_outputs": target.n_outputs,
+        "names": target.names,
+        "classes": list(map(_text_labels, target.classes)),
+    }
+
+
+def _pack_all_but_trees(model: Any, fitted: Fitted) -> tuple[dict, list[Section]]:
     name = estimator_name(model)
-    fitted: Fitted = model._fitted
     check_parameters(model)  # loading does, and now the cause is easier to mend
     schema, target, sample_record = fitted.schema, fitted.target, fitted.sample_record
     arrays = {
@@ -36,37 +75,26 @@ def pack_model(model: Any) -> tuple[dict, list[Section]]:
         "written_by": f"daskforest {__version__}",
         "estimator": name,
         "parameters": _parameters(model, name, fitted.seed),
-        "schema": {
-            "n_features": schema.n_features,
-            "names": schema.names,
-            "kinds": schema.kinds,
-            "categories": {
-                feature: categories.to_pylist() for feature, categories in schema.categories.items()
-            },
-        },
-        "target": {
-            "n_outputs": target.n_outputs,
-            "names": target.names,
-            "classes": list(map(_text_labels, target.classes)),
-        },
+        "schema": pack_schema(schema),
+        "target": pack_target(target),
         "settings": settings,
         "seed": fitted.seed,
         "plan": asdict(fitted.plan),
         "sample_record": sample_record and _sample_record(sample_record),
         "too_fine": fitted.too_fine,
         "oob_score": None if fitted.oob_score is None else repr(float(fitted.oob_score)),
-        "tree_seeds": [f"{tree.seed:016x}" for tree in fitted.forest.trees],
+        "tree_seeds": [f"{seed:016x}" for seed in seeds_of(fitted.forest)],
     }
     return description, [
         {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)},
         fitted.leaf_samples.arrays() if fitted.leaf_samples else {},
-        *(tree.arrays() for tree in fitted.forest.trees),
     ]
 
 
 def _parameters(model: Any, name: str, seed: int) -> dict[str, Any]:
     """Code and generators cannot be stored, so what they gave stands in for them."""
     values = {key: getattr(model, key) for key in getattr(estimators, name)().get_params()}
+    del values["store"]  # it may hold credentials, and a file or a store can be moved
     values["oob_score"] = bool(values["oob_score"])
     if isinstance(values["random_state"], np.random.RandomState):
         values["random_state"] = seed

@@ -1,12 +1,14 @@
 """The estimators' parameters: checked, then resolved against a table."""
 
 import math
+import os
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from fsspec import FSMap
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
@@ -76,6 +78,11 @@ _OPTIONS: dict[str, list[Option]] = {
     "max_samples": [_int(1), _float("above 0", lambda v: 0 < v < math.inf), _NONE],
     "monotonic_cst": [("an array-like", lambda v: np.ndim(v) == 1), _NONE],
     "replace": [_BOOL],
+    "store": [
+        ("a folder or URL", lambda v: isinstance(v, str | os.PathLike) and os.fspath(v) != ""),
+        _instance("an fsspec mapper", FSMap),
+        _NONE,
+    ],
     "quantiles": [_BOOL],
 }
 

@@ -14,7 +14,6 @@ from daskforest.core.analysis.quantiles import LeafSamples, join_leaf_samples
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import tree_seeds
 from daskforest.core.tree.settings import TreeSettings
-from daskforest.core.tree.structure import Tree
 from daskforest.estimators.auto_size import grow_enough
 from daskforest.estimators.drawing import apply_weights, choose_sampling, weigh_classes
 from daskforest.estimators.fitted import Fitted, SampleRecord
@@ -22,20 +21,29 @@ from daskforest.estimators.out_of_bag import score_out_of_bag
 from daskforest.estimators.parameters import check_parameters, choose_seed, tree_settings
 from daskforest.estimators.quantiles import collect_leaf_samples
 from daskforest.estimators.rows import Encoded, inspect_rows, read_rows
+from daskforest.estimators.storing import (
+    check_store,
+    claim_store,
+    open_store,
+    recorded_seed,
+    write_index,
+)
 from daskforest.graph.blocks import is_lazy
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.runner import Runner
+from daskforest.graph.storing import grow_into
 from daskforest.graph.training import Trainer
+from daskforest.storage.forest import as_forest, batches, trees_or_records
 from daskforest.tables import precision, weights
 
 
 def fit_forest(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
     """Leaves `model` as it is, so that a fit which fails changes nothing."""
     earlier = getattr(model, "fitted_", None) if model.warm_start else None
-    old = [] if earlier is None else list(earlier.forest.trees)
+    old = [] if earlier is None else trees_or_records(earlier.forest)
     with start_training(model, X, y, sample_weight, groups, earlier) as training:
 
-        def grow(settings: TreeSettings, start: int, stop: int) -> list[Tree]:
+        def grow(settings: TreeSettings, start: int, stop: int) -> list:
             return old[start:stop] + training.grow(settings, max(start, len(old)), stop)
 
         grow_more = partial(grow, training.settings(model))
@@ -48,7 +56,9 @@ def fit_forest(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> F
                 "Warm-start fitting without increasing n_estimators does not fit new trees.",
                 stacklevel=3,
             )
-        return training.finish(model, trees)
+        fitted = training.finish(model, trees)
+    write_index(model, fitted)
+    return fitted
 
 
 @contextmanager
@@ -103,7 +113,11 @@ class Training:
         self._class_weights = weigh_classes(model, rows.data, self.target)
         self.data = apply_weights(rows.data, self._class_weights)
         self.sampling = choose_sampling(model, self.data)
-        self.seed = choose_seed(model.random_state, earlier.seed if earlier else None)
+        self._store = open_store(model, earlier)
+        earlier_seed = earlier.seed if earlier else recorded_seed(self._store, model)
+        self.seed = choose_seed(model.random_state, earlier_seed)
+        if self._store is not None:
+            check_store(self._store, model, self)
         if model.oob_score or model.n_estimators == "auto":
             self._check_out_of_bag()
         self._trainer = Trainer(self.data, self.sampling, settings)
@@ -111,13 +125,17 @@ class Training:
     def settings(self, model: Any) -> TreeSettings:
         return tree_settings(model, self.schema, self.target, self.data.n_rows)
 
-    def grow(self, settings: TreeSettings, start: int, stop: int) -> list[Tree]:
-        """The trees numbered from `start` up to `stop`."""
-        return self._trainer.grow(settings, tree_seeds(self.seed, start, stop))
+    def grow(self, settings: TreeSettings, start: int, stop: int) -> list:
+        """The trees numbered from `start` up to `stop`, or their records if there is a store."""
+        seeds = tree_seeds(self.seed, start, stop)
+        if self._store is None:
+            return self._trainer.grow(settings, seeds)
+        folder = claim_store(self._store, self, settings)
+        return grow_into(folder, self.data.runner, self._trainer, settings, seeds)
 
-    def finish(self, model: Any, trees: list[Tree]) -> Fitted:
+    def finish(self, model: Any, trees: list) -> Fitted:
         """The fitted state for `trees`, which begin with those of a warm start's earlier fit."""
-        forest, plan = Forest(trees), self._trainer.plan
+        forest, plan = as_forest(trees), self._trainer.plan
         in_memory = plan.kind != "sharded" or not self.data.lazy
         fitted = Fitted(
             forest,
@@ -127,7 +145,7 @@ class Training:
             self.seed,
             plan,
             self._record_samples(in_memory) if self._draws_as_before() else None,
-            self._too_fine(trees),
+            self._too_fine(forest),
             leaf_samples=self._leaf_samples(forest) if getattr(model, "quantiles", False) else None,
         )
         if not model.oob_score:
@@ -177,11 +195,14 @@ class Training:
         )
         return replace(sample_record, weights=row_weights, groups=groups)
 
-    def _too_fine(self, trees: list[Tree]) -> tuple[int, ...]:
+    def _too_fine(self, forest: Forest) -> tuple[int, ...]:
         found = set(self._earlier.too_fine if self._earlier else ())
         if crowded := self.data.on_first_rows(precision.crowded_features):
-            thresholds = precision.thresholds_on(crowded, trees)
-            found.update(*inspect_rows(self.data, precision.split_too_finely, thresholds))
+            for batch in batches(forest):
+                thresholds = precision.thresholds_on(crowded, batch.trees)
+                found.update(*inspect_rows(self.data, precision.split_too_finely, thresholds))
+                if found.issuperset(crowded):
+                    break
         return tuple(sorted(found))
 
     def _leaf_samples(self, forest: Forest) -> LeafSamples:

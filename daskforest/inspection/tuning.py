@@ -57,6 +57,11 @@ def tune(
     splitter or a list of splits), or if no row is out of bag, they are cross-validated.
     """
     check_is_forest(estimator)
+    if estimator.store is not None:
+        raise ValueError(
+            "tune grows many forests, and a store holds one. Tune with store=None, and then fit "
+            "with best_params_ and the store."
+        )
     given = {
         "max_features": max_features,
         "min_samples_split": min_samples_split,

@@ -15,6 +15,7 @@ from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.packing import estimator_name
+from daskforest.graph.storing import in_memory
 from daskforest.tables.schema import Schema
 
 
@@ -52,13 +53,13 @@ def merge(models: Iterable[Any]) -> Any:
                     f"Cannot merge models that differ in {trait}: model 0 has "
                     f"{first[trait]!r:.200}, and model {number} has {value!r:.200}."
                 )
-    parts: list[Fitted] = [model.fitted_ for model in models]
+    parts = [replace(model.fitted_, forest=in_memory(model.forest_)) for model in models]
     _warn_of_repeats(parts)
 
     schema = replace(parts[0].schema, categories=_all_categories(parts))
     trees = [tree for part in parts for tree in _trees_for(schema, part)]
     samples = [part.leaf_samples for part in parts if part.leaf_samples]
-    merged = clone(models[0]).set_params(n_estimators=len(trees), oob_score=False)
+    merged = clone(models[0]).set_params(n_estimators=len(trees), oob_score=False, store=None)
     merged.fitted_ = replace(
         parts[0],
         forest=Forest(trees),

@@ -13,30 +13,84 @@ from daskforest.storage.container import (
     ModelFileError,
     read_container,
     read_verified,
+    refusing_faults,
     write_container,
 )
-
-# How wrong contents fail, beside the checks: a missing key, a list where a number belongs...
-_FAULTS = (ArithmeticError, AttributeError, LookupError, OSError, RecursionError, TypeError)
+from daskforest.storage.store import INDEX, Store
 
 
 def save(model: Any, path: str | os.PathLike, **storage_options: Any) -> None:
-    """Write a fitted model to a path or an fsspec URL. If that fails, an earlier file is kept."""
+    """Write a fitted model to one file. If that fails, an earlier file is kept.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted forest. One in a store is copied a few trees at a time.
+    path : str or path
+        A path or an fsspec URL.
+    **storage_options
+        Options of the file system, such as credentials. They are not saved.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestRegressor, save
+    >>> save(RandomForestRegressor(5).fit([[0], [1]], [2.0, 4.0]), "memory://saved.forest")
+    """
     description, sections = pack_model(model)
     with replacing(path, **storage_options) as file:
         write_container(file, description, sections)
 
 
-def load(path: str | os.PathLike, **storage_options: Any) -> Any:
-    """Read a model that `save` wrote. Any other file raises `ModelFileError`, a ValueError."""
-    name = os.fspath(path)
-    filesystem, place = fsspec.url_to_fs(name, **storage_options)
-    with filesystem.open(place) as file:
-        body = read_verified(file, name)
-    try:
+def load(path: str | os.PathLike | fsspec.FSMap, **storage_options: Any) -> Any:
+    """Read a file that `save` wrote, or open a store without reading its trees.
+
+    Parameters
+    ----------
+    path : str, path or fsspec.FSMap
+        The path or fsspec URL of a file, or what a fit was given as `store`.
+    **storage_options
+        Options of the file system, such as credentials.
+
+    Returns
+    -------
+    estimator
+        The fitted forest.
+
+    Raises
+    ------
+    ValueError
+        If it is no model, is damaged, or is a store whose fit has not finished.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestRegressor, load, save
+    >>> save(RandomForestRegressor(5).fit([[0], [1]], [2.0, 4.0]), "memory://five.forest")
+    >>> len(load("memory://five.forest"))
+    5
+    """
+    place = Store.at(path, **storage_options)
+    filesystem = place.filesystem
+    if not filesystem.isfile(place.root) and place.names():
+        model = _open_store(place)
+        return model.set_params(
+            store=filesystem.get_mapper(place.root) if storage_options else path
+        )
+    with filesystem.open(place.root) as file:
+        body = read_verified(file, str(place))
+    with refusing_faults(str(place)):
         version, description, sections = read_container(body)
         upgrade(version, description, sections)
         return unpack_model(description, sections)
-    except (ValueError, *_FAULTS) as error:
-        fault = error if isinstance(error, ValueError) else repr(error)
-        raise ModelFileError(f"{name} is not a valid model file: {fault}") from error
+
+
+def _open_store(store: Store) -> Any:
+    if INDEX not in store.names():
+        raise ModelFileError(
+            f"The fit in {store} has not finished. Run the same fit again to resume it."
+            if store.fit_ids()
+            else f"{store} is a folder, and not a daskforest store."
+        )
+    version, description, sections = store.read(INDEX)
+    with refusing_faults(f"{store}/{INDEX}"):
+        upgrade(version, description, sections)
+        return unpack_model(description, sections, store)

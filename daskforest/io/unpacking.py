@@ -15,8 +15,11 @@ from daskforest.core.tree.structure import Tree
 from daskforest.estimators.base import ForestClassifier
 from daskforest.estimators.fitted import Fitted, SampleRecord
 from daskforest.estimators.parameters import check_parameters
+from daskforest.estimators.storing import tree_folder
 from daskforest.graph.plan import Plan
 from daskforest.storage.container import Section, require
+from daskforest.storage.forest import StoredForest, StoredTree
+from daskforest.storage.store import FIT_ID, Store, TreeFolder
 from daskforest.storage.tree_checks import check_tree
 from daskforest.tables.columns import CATEGORY, DATETIME, DURATION, TEXT
 from daskforest.tables.schema import Schema
@@ -27,7 +30,8 @@ MOST_FEATURES = 2**31 - 1
 MOST_POPULATION = 2**53
 
 
-def unpack_model(description: dict, sections: list[Section]) -> Any:
+def unpack_model(description: dict, sections: list[Section], store: Store | None = None) -> Any:
+    """With a `store`, these are the contents of its index."""
     parameters = {key: _from_json(value) for key, value in description["parameters"].items()}
     model = ESTIMATORS[description["estimator"]](**parameters)
     check_parameters(model)
@@ -35,7 +39,14 @@ def unpack_model(description: dict, sections: list[Section]) -> Any:
     arrays, samples, *tree_sections = sections
     schema = _schema(**description["schema"])
     target = _target(arrays, isinstance(model, ForestClassifier), **description["target"])
-    forest = _forest(description["tree_seeds"], tree_sections, schema, target)
+    seeds = [_integer(int(seed, 16), 0, 2**64 - 1) for seed in description["tree_seeds"]]
+    if store is None:
+        require("fit" not in description, "it is the index of a store, so load its folder")
+        forest = _forest(seeds, tree_sections, schema, target)
+    else:
+        require(FIT_ID.fullmatch(description["fit"]), "it names no fit")
+        folder = tree_folder(store, description["fit"], schema, target)
+        forest = _stored_forest(folder, seeds, *tree_sections)
     leaf_samples = LeafSamples(**samples) if samples else None
     if leaf_samples:
         leaf_samples.check(forest)
@@ -122,15 +133,26 @@ def _target(
     return Target(n_outputs, labels, None if names is None else _texts(names))
 
 
-def _forest(keys: list, sections: list[Section], schema: Schema, target: Target) -> Forest:
-    require(len(keys) == len(sections) > 0, "the trees do not match their keys")
+def _forest(seeds: list[int], sections: list[Section], schema: Schema, target: Target) -> Forest:
+    require(len(seeds) == len(sections) > 0, "the trees do not match their seeds")
     width = sum(target.n_classes) or target.n_outputs
     n_categories = {feature: len(categories) for feature, categories in schema.categories.items()}
     trees = []
-    for key, arrays in zip(keys, sections, strict=True):
-        trees.append(Tree(_integer(int(key, 16), 0, 2**64 - 1), width, **arrays))
+    for seed, arrays in zip(seeds, sections, strict=True):
+        trees.append(Tree(seed, width, **arrays))
         check_tree(trees[-1], schema.n_features, n_categories, dense=not target.classes)
     return Forest(trees)
+
+
+def _stored_forest(folder: TreeFolder, seeds: list[int], sizes: Section) -> StoredForest:
+    require(seeds, "it has no trees")
+    by_tree = zip(seeds, sizes["n_bytes"].tolist(), sizes["n_leaves"].tolist(), strict=True)
+    return StoredForest(
+        [
+            StoredTree(folder, seed, _integer(n_bytes, 1, 2**53), _integer(n_leaves, 1, 2**53))
+            for seed, n_bytes, n_leaves in by_tree
+        ]
+    )
 
 
 def _settings(stored: dict, schema: Schema, target: Target) -> TreeSettings:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any
 from uuid import uuid4
 
@@ -10,12 +10,15 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 
-@contextmanager
-def replacing(url: str | os.PathLike, **storage_options: Any) -> Iterator[IO[bytes]]:
+def replacing(url: str | os.PathLike, **storage_options: Any) -> AbstractContextManager[IO[bytes]]:
     """A file that takes the place of `url` only if the block succeeds."""
-    filesystem, path = fsspec.url_to_fs(os.fspath(url), **storage_options)
-    is_local = isinstance(filesystem, LocalFileSystem)
     check_writable(url, **storage_options)
+    return replacing_on(*fsspec.url_to_fs(os.fspath(url), **storage_options))
+
+
+@contextmanager
+def replacing_on(filesystem: fsspec.AbstractFileSystem, path: str) -> Iterator[IO[bytes]]:
+    is_local = isinstance(filesystem, LocalFileSystem)
     if is_local:
         path = os.path.realpath(path)
     draft = f"{path}.{uuid4().hex[:8]}.partial"

@@ -9,12 +9,17 @@ import re
 import struct
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+from toolz import partition_all
 
 MAGIC = b"\x89DFOREST"
 VERSION = 2
@@ -24,6 +29,10 @@ PADDING = struct.Struct("<II")  # a skippable Zstandard frame: its magic number 
 # Writers pad what compresses better, so a reader never allocates out of proportion to the file.
 MOST_EXPANSION = 256
 DTYPE = re.compile(r"\|[iub]1|<[iu][248]|<f[248]|<[Mm]8\[[A-Za-z]{1,2}\]|(<U|\|S)[1-9]\d{0,3}")
+SPOOL_BYTES = 1 << 26  # stay in memory; more goes to a temporary file
+PACKERS = 4
+# How wrong contents fail, beside the checks: a missing key, a list where a number belongs...
+_FAULTS = (ArithmeticError, AttributeError, LookupError, OSError, RecursionError, TypeError)
 
 Section = dict[str, np.ndarray]
 
@@ -37,24 +46,30 @@ def require(condition: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def write_container(file: IO[bytes], model: dict, sections: Sequence[Section]) -> None:
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        frames = list(pool.map(_pack, sections))
-    contents = [
-        {
-            "size": len(frame),
-            "arrays": {
-                name: [array.dtype.newbyteorder("<").str, array.shape]
-                for name, array in section.items()
-            },
-        }
-        for section, frame in zip(sections, frames, strict=True)
-    ]
-    text = json.dumps({"model": model, "sections": contents}, default=np.generic.item).encode()
-    header, checksum = _compress(text), 0
-    for part in (PREFIX.pack(MAGIC, VERSION, len(header), len(text)), header, *frames):
-        file.write(part)
-        checksum = zlib.crc32(part, checksum)
+@contextmanager
+def refusing_faults(name: str) -> Iterator[None]:
+    """Whatever goes wrong while a file's contents are used becomes a `ModelFileError`."""
+    try:
+        yield
+    except (ValueError, *_FAULTS) as error:
+        fault = error if isinstance(error, ValueError) else repr(error)
+        raise ModelFileError(f"{name} is not a valid model file: {fault}") from error
+
+
+def write_container(file: IO[bytes], model: dict, sections: Iterable[Section]) -> None:
+    """Takes a few sections at a time. They wait in a spool, since the header gives their sizes."""
+    contents = []
+    with SpooledTemporaryFile(SPOOL_BYTES) as spool, ThreadPoolExecutor(PACKERS) as pool:
+        for some in partition_all(PACKERS, sections):
+            for section, frame in zip(some, pool.map(_pack, some), strict=True):
+                contents.append({"size": spool.write(frame), "arrays": _layout(section)})
+        text = json.dumps({"model": model, "sections": contents}, default=np.generic.item).encode()
+        header, checksum = _compress(text), 0
+        prefix = PREFIX.pack(MAGIC, VERSION, len(header), len(text))
+        spool.seek(0)
+        for part in chain([prefix, header], iter(partial(spool.read, 1 << 22), b"")):
+            file.write(part)
+            checksum = zlib.crc32(part, checksum)
     file.write(CHECKSUM.pack(checksum))
 
 
@@ -90,6 +105,10 @@ def read_container(body: memoryview) -> tuple[int, dict, list[Section]]:
     layouts = [section["arrays"] for section in header["sections"]]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return version, header["model"], list(pool.map(_unpack, frames, layouts))
+
+
+def _layout(section: Section) -> dict[str, list]:
+    return {name: [a.dtype.newbyteorder("<").str, a.shape] for name, a in section.items()}
 
 
 def _pack(section: Section) -> bytes:

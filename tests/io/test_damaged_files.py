@@ -33,7 +33,8 @@ def packed(request, table):
         model = RandomForestClassifier(**options).fit(X, y // 10, groups=np.arange(len(y)) // 2)
     else:
         model = RandomForestRegressor(**options, quantiles=True).fit(X, y, np.abs(y))
-    return pack_model(model)
+    description, sections = pack_model(model)
+    return description, list(sections)
 
 
 def written(description, sections):
