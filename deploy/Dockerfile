@@ -15,5 +15,7 @@ WORKDIR /data
 # Numba reads a cache only where it can also write, and Compose runs as the host's user.
 RUN python /opt/daskforest/precompile.py && chmod -R a+rwX "$NUMBA_CACHE_DIR"
 
+RUN mkdir --mode=1777 /scratch
+
 USER 1000
 ENTRYPOINT ["/opt/daskforest/run"]

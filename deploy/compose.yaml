@@ -13,8 +13,8 @@ x-node: &node
   environment: &environment
     HOME: /tmp
   volumes:
-    - ./certs:/certs:ro
-    - ${DATA:?set DATA to the folder that holds your tables}:/data
+    - &certs ./certs:/certs:ro
+    - &data ${DATA:?set DATA to the folder that holds your tables}:/data
 
 services:
   scheduler:
@@ -27,8 +27,14 @@ services:
 
   worker:
     <<: *node
-    command: [worker, "tls://scheduler:8786", --nthreads, "2"]
-    mem_limit: 4g
+    command:
+      - worker
+      - tls://scheduler:8786
+      - --nthreads=${WORKER_THREADS:-2}
+      - --memory-limit=${WORKER_GIB:-4}GiB  # Dask's default is only its threads' share of the limit
+      - --local-directory=/scratch
+    mem_limit: ${WORKER_GIB:-4}g
+    volumes: [*certs, *data, /scratch]  # each worker spills to a volume of its own
     restart: unless-stopped
     depends_on: [scheduler]
 

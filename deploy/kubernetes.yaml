@@ -25,6 +25,8 @@ spec:
           - name: data
             persistentVolumeClaim:
               claimName: daskforest-data
+          - name: scratch
+            emptyDir: {}
       restartPolicy: Never
       containers:
         - <<: &container
@@ -38,6 +40,7 @@ spec:
             volumeMounts:
               - {name: certs, mountPath: /certs, readOnly: true}
               - {name: data, mountPath: /data}
+              - {name: scratch, mountPath: /scratch}
           name: job
           args:
             - daskforest
@@ -71,6 +74,12 @@ spec:
           containers:
             - <<: *container
               name: worker
-              args: [worker, $(DASK_SCHEDULER_ADDRESS), --name=$(DASK_WORKER_NAME), --nthreads=2]
+              args:
+                - worker
+                - $(DASK_SCHEDULER_ADDRESS)
+                - --name=$(DASK_WORKER_NAME)
+                - --nthreads=2
+                - --memory-limit=8GiB
+                - --local-directory=/scratch
               resources:
                 limits: {cpu: "2", memory: 8Gi}

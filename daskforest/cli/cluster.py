@@ -12,13 +12,14 @@ CLUSTER_OPTIONS = (
     "tls_cert",
     "tls_key",
     "wait_for_workers",
+    "worker_timeout",
 )
 
 
 @contextmanager
 def connected(options: dict[str, Any]) -> Iterator[None]:
     """Takes its own options out of `options`."""
-    address, file, ca_file, cert, key, n_workers = map(options.pop, CLUSTER_OPTIONS)
+    address, file, ca_file, cert, key, n_workers, timeout = map(options.pop, CLUSTER_OPTIONS)
     tls = {"tls_ca_file": ca_file, "tls_client_cert": cert, "tls_client_key": key}
     tls = {name: path for name, path in tls.items() if path}
     if not (address or file):
@@ -31,7 +32,7 @@ def connected(options: dict[str, Any]) -> Iterator[None]:
     security = Security(require_encryption=True, **tls) if tls else Security()
     with Client(None if file else address, scheduler_file=file, security=security) as client:
         if n_workers:
-            client.wait_for_workers(n_workers)
+            client.wait_for_workers(n_workers, timeout)
         yield
 
 

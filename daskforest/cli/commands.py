@@ -33,6 +33,7 @@ TABLE_OPTIONS = [
     click.option("--tls-cert", type=FILE, help="This client's certificate."),
     click.option("--tls-key", type=FILE, help="This client's private key."),
     click.option("--wait-for-workers", type=click.IntRange(1), help="Start once so many are up."),
+    click.option("--worker-timeout", default="1h", help="The longest such wait. Default: 1h."),
     JSON,
 ]
 

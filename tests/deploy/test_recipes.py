@@ -23,6 +23,13 @@ def test_compose_file_fits_the_compose_schema_and_publishes_no_port(deploy):
         assert not {"ports", "network_mode"} & service.keys()
 
 
+def test_compose_worker_knows_its_memory_and_spills_to_a_volume(deploy):
+    worker = yaml.safe_load((deploy / "compose.yaml").read_text())["services"]["worker"]
+    options = dict(word.split("=") for word in worker["command"][2:])
+    assert options["--memory-limit"].removesuffix("GiB") == worker["mem_limit"].removesuffix("g")
+    assert options["--local-directory"] in worker["volumes"]
+
+
 def without_unknown_fields(schema):
     """Kubernetes drops a misspelt field in silence; here it must fail."""
     if isinstance(schema.get("properties"), dict):

@@ -29,11 +29,11 @@ def soon(network, condition):
     return network.run(0, "sh", "-c", wait) == 0
 
 
-@pytest.mark.skipif(
-    not shutil.which("slurmctld", path="/usr/sbin"), reason="Debian's slurm-wlm is not installed"
-)
-def test_fit_on_slurm_jobs_and_release_them(network, deploy, job):
-    command, check_model = job
+@pytest.fixture
+def slurm(network, deploy):
+    """Starts SLURM on one host. Returns a function that runs the recipe there."""
+    if not shutil.which("slurmctld", path="/usr/sbin"):
+        pytest.skip("Debian's slurm-wlm is not installed")
     host, folder = network.add_host(), network.folder
     names = {"host": socket.gethostname().partition(".")[0], "address": network.address(host)}
     (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder, **names))
@@ -51,8 +51,32 @@ def test_fit_on_slurm_jobs_and_release_them(network, deploy, job):
 
     recipe = [deploy / "run", sys.executable, deploy / "slurm.py", "--interface", "eth0"]
     size = ["--jobs", 2, "--cores", 1, "--memory", "2GB", "--walltime", "00:10:00"]
-    assert network.run(host, *recipe, *size, "--", *command, "--wait-for-workers", 2) == 0
+    return lambda *arguments: network.run(host, *recipe, *size, *arguments)
+
+
+def test_fit_on_slurm_jobs_and_release_them(network, slurm, job):
+    command, check_model = job
+    scratch = network.folder / "scratch"
+    assert slurm("--local-directory", scratch, "--", *command, "--wait-for-workers", 2) == 0
 
     check_model()
-    assert len(list(folder.glob("slurm-*.out"))) == 2
+    logs = [log.read_text() for log in network.folder.glob("slurm-*.out")]
+    assert len(logs) == 2
+    assert all("1.86 GiB" in log and f"Local Directory: {scratch}" in log for log in logs)
+    assert soon(network, '-z "$(squeue -h)"')
+
+
+def test_error_when_slurm_starts_no_worker(network, slurm, capfd):
+    (network.folder / "rows.csv").write_text("x,y\n1,2\n")
+    command = ["--", "train", "rows.csv", "--target", "y", "--output", "model"]
+
+    assert slurm("--queue", "absent", *command) == 1
+    assert "SLURM refused the job: sbatch: error: invalid partition" in capfd.readouterr().err
+
+    assert slurm("--jobs", 1, "--local-directory", "/dev/null/scratch", *command) == 1
+    assert "every SLURM job has ended" in capfd.readouterr().err
+
+    network.run(0, "scontrol", "update", "PartitionName=all", "State=DOWN")
+    assert slurm("--wait", "1s", *command) == 1
+    assert "SLURM started no worker in 1s; the jobs are PENDING" in capfd.readouterr().err
     assert soon(network, '-z "$(squeue -h)"')
