@@ -70,13 +70,18 @@ class FittedAttributes:
         return np.array(self._fitted.schema.names, object)
 
     @property
+    def is_categorical_(self) -> np.ndarray:
+        return np.isin(np.arange(self.n_features_in_), list(self._fitted.schema.categories))
+
+    @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of a tree's fall in impurity, averaged over the trees."""
-        shares = np.zeros(self.n_features_in_)
+        schema = self._fitted.schema
+        shares = np.zeros(schema.n_encoded)
         for tree in self.forest_.trees:
             gains = tree.gain_by_feature(len(shares))
             shares += gains / (gains.sum() or 1.0)
-        return shares / (shares.sum() or 1.0)
+        return schema.by_column(shares) / (shares.sum() or 1.0)
 
     @property
     def oob_score_(self) -> float:

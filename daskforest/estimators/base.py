@@ -4,14 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import dask
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from daskforest.estimators.attributes import FittedAttributes
 from daskforest.estimators.per_tree import PerTreeMixin
-from daskforest.estimators.prediction import map_rows, trace_paths
+from daskforest.estimators.prediction import map_rows, predict_beside, trace_paths
 from daskforest.estimators.quantiles import QuantileMixin
 from daskforest.estimators.summary import SummaryMixin
 from daskforest.estimators.training import fit_forest
@@ -42,6 +41,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     max_samples: int | float | None = None
     monotonic_cst: Any = None
     replace: bool = True
+    categorical_features: Any = None
     store: Any = None
 
     _random_splits: ClassVar[bool] = False
@@ -151,7 +151,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
         >>> model.decision_path([[1]])[0].toarray().tolist()
         [[1, 0, 1, 1, 0, 1, 1, 0, 1]]
         """
-        return trace_paths(list(self.forest_.trees), np.asarray(*_computed(self.apply(X))))
+        return trace_paths(list(self.forest_.trees), np.asarray(self.apply(X)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -269,11 +269,12 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         """
         from sklearn.metrics import accuracy_score
 
-        y, predicted, sample_weight = _computed(y, self.predict(X), sample_weight)
+        predicted, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
+        y = given["y"]
         if self.n_outputs_ > 1:
-            y = (np.asarray(y) == np.asarray(predicted)).all(axis=1)
+            y = (y == predicted).all(axis=1)
             predicted = np.ones_like(y)
-        return accuracy_score(y, predicted, sample_weight=sample_weight)
+        return accuracy_score(y, predicted, sample_weight=given.get("sample_weight"))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -316,14 +317,9 @@ class ForestRegressor(RegressorMixin, QuantileMixin, BaseForest):
         """
         from sklearn.metrics import r2_score
 
-        y, predicted, sample_weight = _computed(y, self.predict(X), sample_weight)
-        return r2_score(y, predicted, sample_weight=sample_weight)
+        predicted, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
+        return r2_score(given["y"], predicted, sample_weight=given.get("sample_weight"))
 
 
 def _one_or_list(by_output: Any) -> Any:
     return by_output[0] if len(by_output) == 1 else list(by_output)
-
-
-def _computed(*values: Any) -> list:
-    results = iter(dask.compute(*filter(is_lazy, values)))
-    return [next(results) if is_lazy(value) else value for value in values]

@@ -47,9 +47,12 @@ _PARAMETERS = """
         The price of a leaf in cost-complexity pruning.
     max_samples : int, float or None
         The number of rows, or of groups, that each tree draws. A float is a share.
-    monotonic_cst : array-like or None
-        For each feature, 1 if the prediction must not fall as it grows, -1 if it must not rise,
-        and 0 if it is free.
+    monotonic_cst : array-like, dict or None
+        For each column, 1 if the prediction must not fall as it grows, -1 if it must not rise,
+        and 0 if it is free. A dict gives them by column name, and leaves the others free.
+    categorical_features : array-like, "from_dtype" or None
+        Columns to read as categories whatever they hold: names, positions or a boolean mask.
+        Columns of words or of a categorical type are categories in any case.
     replace : bool
         Whether to draw with replacement. Without, max_samples defaults to 0.632.
     store : str, path, fsspec.FSMap or None
@@ -69,6 +72,8 @@ _ATTRIBUTES = """
         The number of columns in the training table.
     feature_names_in_ : ndarray of str
         Their names, if they had any.
+    is_categorical_ : ndarray of bool
+        Whether each was read as a category.
     n_outputs_ : int
         The number of columns in y.
     feature_importances_ : ndarray of shape (n_features_in_,)

@@ -41,14 +41,7 @@ def pack_index(model: Any, fitted: Fitted, fit_id: str) -> tuple[dict, list[Sect
 
 
 def pack_schema(schema: Schema) -> dict[str, Any]:
-    return {
-        "n_features": schema.n_features,
-        "names": schema.names,
-        "kinds": schema.kinds,
-        "categories": {
-            feature: categories.to_pylist() for feature, categories in schema.categories.items()
-        },
-    }
+    return schema.__getstate__()
 
 
 def pack_target(target: Target) -> dict[str, Any]:

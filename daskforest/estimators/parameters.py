@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from daskforest.core.tree.settings import TreeSettings
-from daskforest.tables.columns import CATEGORY
+from daskforest.estimators.columns import monotonic_signs
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
 
@@ -48,6 +48,7 @@ def _words(*words: str) -> Option:
 
 _NONE = _instance("None", type(None))
 _BOOL = _instance("a bool", bool | np.bool_)
+_ARRAY = "an array-like", lambda v: isinstance(v, list | tuple) or np.ndim(v) == 1
 _FRACTION = _float("in (0, 1]", lambda v: 0 < v <= 1)
 _NOT_NEGATIVE = _number("of at least 0", lambda v: 0 <= v < math.inf)
 _OPTIONS: dict[str, list[Option]] = {
@@ -76,7 +77,8 @@ _OPTIONS: dict[str, list[Option]] = {
     ],
     "ccp_alpha": [_NOT_NEGATIVE],
     "max_samples": [_int(1), _float("above 0", lambda v: 0 < v < math.inf), _NONE],
-    "monotonic_cst": [("an array-like", lambda v: np.ndim(v) == 1), _NONE],
+    "monotonic_cst": [_ARRAY, _instance("a dict", dict), _NONE],
+    "categorical_features": [_ARRAY, _words("from_dtype"), _NONE],
     "replace": [_BOOL],
     "store": [
         ("a folder or URL", lambda v: isinstance(v, str | os.PathLike) and os.fspath(v) != ""),
@@ -140,7 +142,7 @@ def tree_settings(model: Any, schema: Schema, target: Target, n_rows: int) -> Tr
     subsample = getattr(model, "class_weight", None) == "balanced_subsample"
     return TreeSettings(
         criterion=_SYNONYMS.get(model.criterion, model.criterion),
-        max_features=count_features(model.max_features, schema.n_features),
+        max_features=count_features(model.max_features, schema.n_encoded),
         n_classes=target.n_classes,
         n_categories=schema.n_categories,
         max_depth=count(model.max_depth),
@@ -168,21 +170,20 @@ def count_features(max_features: Any, n_features: int) -> int:
 def _monotonic(constraints: Any, schema: Schema, target: Target) -> tuple[int, ...]:
     if constraints is None:
         return ()
-    signs = np.asarray(constraints)
     if target.n_outputs > 1:
         raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
     if max(target.n_classes, default=0) > 2:
         raise ValueError("Monotonicity constraints are not supported with multiclass targets.")
-    if len(signs) != schema.n_features:
-        raise ValueError(
-            f"monotonic_cst has {len(signs)} entries, but X has {schema.n_features} features."
-        )
-    if not np.isin(signs, (-1, 0, 1)).all():
-        raise ValueError(f"monotonic_cst must hold only -1, 0 and 1, but is {constraints!r}.")
-    for feature, kind in schema.kinds.items():
-        if kind == CATEGORY and signs[feature]:
+    signs = monotonic_signs(constraints, schema)[schema.source_columns]
+    for feature in np.flatnonzero(signs).tolist():
+        if feature in schema.categories and feature not in schema.ordered:
             raise ValueError(
                 f"monotonic_cst constrains column {schema.label(feature)}, whose categories have "
-                "no order. Set its entry to 0, or give the column as numbers."
+                "no order. Set its entry to 0, or make the column an ordered categorical."
+            )
+        if feature >= schema.n_features:
+            raise ValueError(
+                f"monotonic_cst constrains column {schema.label(feature)}, but the earlier trees "
+                "split on its calendar parts. Set warm_start=False."
             )
     return tuple(map(int, signs)) if signs.any() else ()

@@ -8,9 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskforest.core.tree.structure import Tree
+from daskforest.estimators.rows import row_inputs
 from daskforest.graph.blocks import is_lazy
 from daskforest.graph.mapping import WALK_STEPS, Walk, map_forest
-from daskforest.tables import containers, outputs
+from daskforest.graph.pairing import read_together
+from daskforest.graph.runner import Runner
+from daskforest.tables import containers, outputs, targets
 
 
 def map_rows(
@@ -43,13 +46,32 @@ def map_rows(
         walk,
         fitted.forest if payload is None else payload,
         table,
-        encode=fitted.schema.encode,
+        encode=partial(fitted.schema.encode, warn_of_unseen=True),
         finish=last_step,
         meta=meta,
         n_jobs=model.n_jobs,
         cost=cost * max(fitted.forest.mean_depth / WALK_STEPS, 1),
         label=label,
     )
+
+
+def predict_beside(model: Any, X: Any, **vectors: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The predictions for X and the given vectors, as local arrays whose rows are paired."""
+    schema = model._fitted.schema
+    inputs = row_inputs(schema.match(X, type(model).__name__), **vectors)
+    with Runner(model.n_jobs, lazy=any(map(is_lazy, inputs.values()))) as runner:
+        blocks, _ = read_together(runner, inputs)
+        parts = {name: each.parts for name, each in blocks.items()}
+        if blocks["X"].lazy:
+            predicted = model.predict(blocks["X"].as_array(schema.n_features))
+            parts["X"] = predicted.to_delayed(optimize_graph=False).ravel().tolist()
+        else:
+            parts["X"] = [model.predict(inputs["X"])]
+        lazy = [name for name in parts if blocks[name].lazy]
+        results = iter(runner.compute([part for name in lazy for part in parts[name]]))
+    parts |= {name: [next(results) for _ in parts[name]] for name in lazy}
+    arrays = {name: targets.join_values(name, pieces) for name, pieces in parts.items()}
+    return arrays.pop("X"), arrays
 
 
 def trace_paths(trees: list[Tree], leaves: np.ndarray) -> tuple[sp.csr_matrix, np.ndarray]:

@@ -1,22 +1,30 @@
-"""The arguments of `fit`, checked and encoded. The source is read once for each of the two."""
+"""X and what goes with its rows: checked, paired and encoded. The source is read twice.
+
+To take another input with a value for each row, give it a survey in `read_rows` and an encoder.
+"""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 
+from daskforest.estimators.columns import categorical_columns
 from daskforest.estimators.fitted import Fitted
 from daskforest.graph.blocks import Blocks, is_lazy, summarise
 from daskforest.graph.dataset import Dataset
+from daskforest.graph.pairing import read_together
 from daskforest.graph.runner import Runner
 from daskforest.tables import containers, targets, weights
+from daskforest.tables.categories import warn_of_lookalikes
 from daskforest.tables.schema import Schema
-from daskforest.tables.survey import learn_schema, merge_surveys, survey_columns
+from daskforest.tables.survey import Survey, learn_schema, merge_surveys, survey_columns
 from daskforest.tables.targets import Target
 
 
@@ -25,6 +33,12 @@ class Encoded:
     data: Dataset
     schema: Schema
     target: Target
+
+
+def row_inputs(table: Any, **vectors: Any) -> dict[str, Any]:
+    """The table and those of the vectors that are given, by name, ready for `read_together`."""
+    given = {name: data for name, data in vectors.items() if data is not None}
+    return {"X": table} | {name: targets.as_vector(data, name) for name, data in given.items()}
 
 
 def read_rows(
@@ -39,36 +53,44 @@ def read_rows(
     """With `fitted`, the rows take its columns, vocabularies and classes."""
     owner = type(model).__name__
     table = _checked_table(X) if fitted is None else fitted.schema.match(X, owner)
-    names = targets.output_names(y)
-    y = _checked_targets(y, owner)
-    survey_targets = targets.survey_labels if is_classifier(model) else targets.survey_numbers
-    survey_table = (survey_columns, merge_surveys) if fitted is None else (type,)
-    jobs: dict[str, tuple] = {
-        "X": (Blocks.of(table), *survey_table),
-        "y": (Blocks.of(y), survey_targets),
-    }
     if isinstance(sample_weight, Real) and not is_lazy(table):
         sample_weight = np.full(table.shape[0], sample_weight)
-    if sample_weight is not None:
-        jobs["sample_weight"] = (
-            _vector_blocks(sample_weight, "sample_weight"),
-            weights.survey_weights,
-        )
-    if groups is not None:
-        jobs["groups"] = _vector_blocks(groups, "groups"), weights.survey_groups
-    surveys = dict(zip(jobs, summarise(runner, *jobs.values()), strict=True))
-    blocks = {name: job[0] for name, job in jobs.items()}
+    inputs = row_inputs(table, y=y, sample_weight=sample_weight, groups=groups)
+    _check_shapes(inputs, owner)
 
-    schema = learn_schema(table, surveys["X"]) if fitted is None else fitted.schema
-    target = _learn_target(model, targets.count_outputs(y), surveys["y"])
-    target = replace(target, names=names) if fitted is None else _same_target(target, fitted.target)
+    surveyors = {
+        "y": targets.survey_labels if is_classifier(model) else targets.survey_numbers,
+        "sample_weight": weights.survey_weights,
+        "groups": weights.survey_groups,
+    }
+    jobs: dict[str, tuple] = {
+        name: (partial(targets.survey_values, name, survey),)
+        for name, survey in surveyors.items()
+        if name in inputs
+    }
+    categorical = categorical_columns(
+        None if fitted else model.categorical_features, Schema.of(table)
+    )
+    jobs["X"] = _column_survey(categorical) if fitted is None else (type,)
+    blocks, surveys = read_together(runner, inputs, jobs)
+
+    def count_again(columns: Collection[int]) -> Survey:
+        return summarise(runner, (blocks["X"], *_column_survey(columns)))[0][0]
+
+    target = _learn_target(model, targets.count_outputs(inputs["y"]), surveys["y"])
+    if fitted is None:
+        schema = learn_schema(table, surveys["X"][0], count_again, categorical)
+        target = replace(target, names=targets.output_names(y))
+        _warn_of_lookalike_labels(target)
+    else:
+        schema, target = fitted.schema, _same_target(target, fitted.target)
     data = Dataset(
         runner,
         blocks["X"].map(schema.encode),
         blocks["y"].map(target.encode),
         _encode_weights(blocks.get("sample_weight"), surveys.get("sample_weight", []), blocks["X"]),
         _encode_groups(blocks.get("groups"), surveys.get("groups", [])),
-        n_features=schema.n_features,
+        n_features=schema.n_encoded,
     )
     return Encoded(data, schema, target)
 
@@ -90,24 +112,30 @@ def _checked_table(X: Any) -> Any:
     return table
 
 
-def _checked_targets(y: Any, owner: str) -> Any:
-    if y is None:
+def _check_shapes(inputs: dict[str, Any], owner: str) -> None:
+    if "y" not in inputs:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
-    y = targets.as_vector(y, "y")
-    if targets.count_outputs(y) == 1 and y.ndim == 2:
+    if targets.count_outputs(inputs["y"]) == 1 and inputs["y"].ndim == 2:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. It is read as one output.",
             DataConversionWarning,
             stacklevel=2,
         )
-    return y
+    for name, values in inputs.items():
+        if name not in ("X", "y") and values.ndim != 1:
+            raise ValueError(
+                f"{name} must be 1D, with a value for each row, but is {values.ndim}D."
+            )
 
 
-def _vector_blocks(values: Any, name: str) -> Blocks:
-    values = targets.as_vector(values, name)
-    if values.ndim != 1:
-        raise ValueError(f"{name} must be 1D, with a value for each row, but is {values.ndim}D.")
-    return Blocks.of(values)
+def _column_survey(counted: Collection[int]) -> tuple[Callable, Callable]:
+    return partial(survey_columns, counted=counted), merge_surveys
+
+
+def _warn_of_lookalike_labels(target: Target) -> None:
+    for classes in target.classes:
+        if len(classes) and isinstance(classes[0], str):
+            warn_of_lookalikes(pa.array(classes.tolist()), "y")
 
 
 def _learn_target(model: Any, n_outputs: int, surveys: list) -> Target:

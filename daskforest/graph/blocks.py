@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
 
 from daskforest.graph.runner import Runner
 from daskforest.graph.tasks import merged, share, tasks
@@ -49,6 +52,16 @@ class Blocks:
         shared = share([function, arguments], "encoder")
         parts = tasks("encode", _apply, [(part, shared) for part in self.parts])
         return replace(self, parts=parts)
+
+    def as_array(self, n_columns: int) -> Any:
+        """Lazy blocks of a table as the chunks of a Dask array, with their tasks as they are."""
+        import dask.array as da
+
+        name = f"table-{uuid4().hex}"
+        layer = {(name, at, 0): Alias((name, at, 0), one.key) for at, one in enumerate(self.parts)}
+        graph = HighLevelGraph.from_collections(name, layer, self.parts[:1])
+        chunks = (np.nan,) * len(self.parts), (n_columns,)
+        return da.Array(graph, name, chunks, meta=np.empty((0, 0)))
 
     def cut(self, bounds: Sequence[int]) -> list[list]:
         """For each range of rows between two bounds, the pieces that make it up.

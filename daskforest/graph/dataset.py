@@ -15,6 +15,7 @@ from daskforest.core.tree.sampling import Sampler, Sampling, measure_population,
 from daskforest.graph.blocks import Blocks, join_rows, summarise
 from daskforest.graph.mapping import share_in_batches
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
+from daskforest.graph.pairing import check_lengths
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
 from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys
 from daskforest.graph.runner import Runner
@@ -67,8 +68,11 @@ class Dataset:
     def survey(self) -> Survey:
         if self.whole is not None:
             return self.whole.survey()
-        surveys = self.runner.compute(tasks("survey", Rows.survey, zip(self.blocks)), "Encoding")
-        return join_surveys(surveys)
+        return join_surveys(self._block_surveys)
+
+    @cached_property
+    def _block_surveys(self) -> list[Survey]:
+        return self.runner.compute(tasks("survey", Rows.survey, zip(self.blocks)), "Encoding")
 
     @property
     def fingerprint(self) -> dict[str, str | None]:
@@ -78,7 +82,7 @@ class Dataset:
     def amend(self, function: Callable, *arguments: Any) -> "Dataset":
         """The same X and y, with the weights and groups that `function(rows, *arguments)` gives."""
         amended, call = copy(self), [function, *arguments]
-        for cached in ("blocks", "survey"):
+        for cached in ("blocks", "survey", "_block_surveys"):
             vars(amended).pop(cached, None)
         amended._amends, amended._offsets = (self, call), {}
         if self.whole is not None:
@@ -134,9 +138,9 @@ class Dataset:
             return join_rows(*self.map_out_of_bag(_mean_alone, forest, sampling))
         import dask.array as da
 
-        means = self._out_of_bag_tasks(
-            self._blocks_from_source(), forest, sampling, _mean_alone, ()
-        )
+        read_again = zip(self._blocks_from_source(), self._block_surveys, strict=True)
+        blocks = tasks("check-rows", _same_rows, read_again)
+        means = self._out_of_bag_tasks(blocks, forest, sampling, _mean_alone, ())
         shapes = [(stop - start, forest.width) for start, stop in pairwise(self.bounds)]
         return da.concatenate(list(map(da.from_delayed, means, shapes, [float] * len(means))))
 
@@ -162,13 +166,8 @@ class Dataset:
     def _count_rows(self) -> int:
         given = {name: t for name, t in zip(NAMES, self._tables, strict=True) if t is not None}
         summarise(self.runner, *((t, type) for t in given.values() if t.lengths is None))
+        check_lengths({name: table.n_rows for name, table in given.items()})
         n_rows = given["X"].n_rows
-        for name, table in given.items():
-            if table.n_rows != n_rows:
-                raise ValueError(
-                    f"X and {name} have inconsistent numbers of samples: "
-                    f"X has {n_rows} rows and {name} has {table.n_rows}."
-                )
         if n_rows == 0:
             raise ValueError("X has 0 rows, and at least 1 is required.")
         return n_rows
@@ -217,6 +216,15 @@ def _amend(rows: Rows, call: list) -> Rows:
     function, *arguments = call
     weights, groups = function(rows, *arguments)
     return Rows(rows.X, rows.y, weights, groups, rows.first_row)
+
+
+def _same_rows(rows: Rows, at_fit: Survey) -> Rows:
+    if rows.survey().hashes != at_fit.hashes:
+        raise ValueError(
+            "The training rows, or their order, have changed since the fit, so their out-of-bag "
+            "values cannot be computed. Fit on a persisted table, or on files that do not change."
+        )
+    return rows
 
 
 def _measure_population(rows: Rows, replace: bool, unit: float) -> int:

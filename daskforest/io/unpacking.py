@@ -21,9 +21,11 @@ from daskforest.storage.container import Section, require
 from daskforest.storage.forest import StoredForest, StoredTree
 from daskforest.storage.store import FIT_ID, Store, TreeFolder
 from daskforest.storage.tree_checks import check_tree
-from daskforest.tables.columns import CATEGORY, DATETIME, DURATION, TEXT
+from daskforest.tables.columns import CATEGORY, DATETIME, DURATION, NUMBER, TEXT
+from daskforest.tables.dates import PARTS
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
+from daskforest.tables.text import FORMATS
 
 ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 MOST_FEATURES = 2**31 - 1
@@ -68,7 +70,7 @@ def unpack_model(description: dict, sections: list[Section], store: Store | None
         _integer(description["seed"], 0, 2**64 - 1),
         Plan(*_texts([description["plan"]["kind"], description["plan"]["reason"]])),
         sample_record,
-        tuple(_integer(at, 0, schema.n_features - 1) for at in description["too_fine"]),
+        tuple(_integer(at, 0, schema.n_encoded - 1) for at in description["too_fine"]),
         None if oob_score is None else float(oob_score),
         oob_values,
         leaf_samples,
@@ -99,20 +101,56 @@ def _distinct_texts(values: Any) -> tuple[str, ...]:
     return tuple(values)
 
 
-def _schema(n_features: int, names: list | None, kinds: dict, categories: dict) -> Schema:
+def _schema(
+    n_features: int,
+    names: list | None,
+    kinds: dict,
+    categories: dict,
+    other_labels: list | None,
+    ordered: list,
+    formats: dict,
+    date_parts: list,
+    zones: dict,
+) -> Schema:
     _integer(n_features, 1, MOST_FEATURES)
-    require(names is None or len(names) == n_features, "the features do not match their names")
-    require(set(kinds.values()) <= {CATEGORY, DATETIME, DURATION}, "a column is of unknown kind")
-    categorical = {feature for feature, kind in kinds.items() if kind == CATEGORY}
-    require(categories.keys() == categorical, "the columns do not match their categories")
+    for labels in (names, other_labels):
+        require(
+            labels is None or len(labels) == n_features, "the features do not match their names"
+        )
     # Code goes over every column of a table with categories, so their number needs a bound.
     require(names or not kinds or n_features <= 2**20, "it has too many columns")
-    return Schema(
+
+    def by_column(entries: dict) -> dict[int, Any]:
+        return {_integer(int(at), 0, n_features - 1): entry for at, entry in entries.items()}
+
+    schema = Schema(
         n_features,
         None if names is None else _distinct_texts(names),
-        {_integer(int(at), 0, n_features - 1): kind for at, kind in kinds.items()},
-        {int(at): pa.array(_distinct_texts(texts), TEXT) for at, texts in categories.items()},
+        by_column(kinds),
+        {at: pa.array(_distinct_texts(texts), TEXT) for at, texts in by_column(categories).items()},
+        None if other_labels is None else _distinct_texts(other_labels),
+        tuple(_integer(at, 0, n_features - 1) for at in ordered),
+        by_column(formats),
+        tuple((_integer(at, 0, n_features - 1), part) for at, part in date_parts),
+        by_column(zones),
     )
+    _check_columns(schema)
+    return schema
+
+
+def _check_columns(schema: Schema) -> None:
+    kinds = schema.kinds
+    require(set(kinds.values()) <= {CATEGORY, DATETIME, DURATION}, "a column is of unknown kind")
+    categorical = {at for at, kind in kinds.items() if kind == CATEGORY}
+    require(
+        schema.categories.keys() == categorical >= set(schema.ordered),
+        "the columns do not match their categories",
+    )
+    for at, format in schema.formats.items():
+        require(FORMATS.get(format) == kinds.get(at, NUMBER), "a column has an unknown format")
+    for at, part in schema.date_parts:
+        require(kinds.get(at) == DATETIME and part in PARTS, "a calendar part is unknown")
+    _texts(list(schema.zones.values()))
 
 
 def _target(
@@ -140,7 +178,7 @@ def _forest(seeds: list[int], sections: list[Section], schema: Schema, target: T
     trees = []
     for seed, arrays in zip(seeds, sections, strict=True):
         trees.append(Tree(seed, width, **arrays))
-        check_tree(trees[-1], schema.n_features, n_categories, dense=not target.classes)
+        check_tree(trees[-1], schema.n_encoded, n_categories, dense=not target.classes)
     return Forest(trees)
 
 
@@ -156,7 +194,7 @@ def _stored_forest(folder: TreeFolder, seeds: list[int], sizes: Section) -> Stor
 
 
 def _settings(stored: dict, schema: Schema, target: Target) -> TreeSettings:
-    _integer(stored["max_features"], 1, schema.n_features)
+    _integer(stored["max_features"], 1, schema.n_encoded)
     stored = stored | {"monotonic": tuple(stored["monotonic"])}
     return TreeSettings(**stored, n_classes=target.n_classes, n_categories=schema.n_categories)
 

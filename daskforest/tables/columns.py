@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import types
 
 Column: TypeAlias = np.ndarray | pa.Array  # NumPy only for values that are plain numbers already
@@ -27,7 +26,6 @@ _TESTS_BY_KIND = {
     DURATION: (types.is_duration, types.is_time),
 }
 _OTHER_TEXT = {pa.string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
-_TRUTHS = pa.array(["false", "true"], TEXT)
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0}
 
 
@@ -45,7 +43,7 @@ def arrow_column(column: pa.Array | pa.ChunkedArray, label: Any) -> pa.Array:
     if column.type in _OTHER_TEXT:
         column = column.cast(TEXT)
     elif types.is_dictionary(column.type) and column.type.value_type in _OTHER_TEXT:
-        column = column.cast(pa.dictionary(column.type.index_type, TEXT))
+        column = column.cast(pa.dictionary(column.type.index_type, TEXT, column.type.ordered))
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if kind_of(column) is None:
@@ -99,27 +97,18 @@ def is_empty(column: Column) -> bool:
     )
 
 
-def to_numbers(column: Column, kind: str) -> np.ndarray:
-    """The column read as `kind`, NaN where missing. Raises ValueError if it cannot be."""
-    if kind == NUMBER and isinstance(column, np.ndarray):
+def count_present(column: Column) -> int:
+    if isinstance(column, np.ndarray):
+        return int(np.count_nonzero(column == column))
+    return len(column) - column.null_count
+
+
+def typed_numbers(column: Column) -> np.ndarray:
+    """A column of numbers or times as numbers, NaN where missing."""
+    if isinstance(column, np.ndarray):
         return column
-    found = kind_of(column)
-    if found != kind and is_empty(column):
-        return np.full(len(column), np.nan, np.float32)
-    if isinstance(column, np.ndarray) or found not in (kind, CATEGORY):
-        raise ValueError(f"it now holds {found}s")
-    if types.is_dictionary(column.type):
-        return to_numbers(column.dictionary_decode(), kind)
-    if kind == NUMBER:
-        return _as_floats(column)
-    if found == CATEGORY:
-        column = _parse_times(column, kind)
-    return _microseconds(column)
-
-
-def _as_floats(column: pa.Array) -> np.ndarray:
-    if column.type == TEXT and pc.all(pc.is_in(pc.utf8_lower(column.drop_null()), _TRUTHS)).as_py():
-        column = column.cast(pa.bool_())  # Dask makes text of a column of booleans with gaps
+    if kind_of(column) != NUMBER:
+        return microseconds(column)
     if not (types.is_floating(column.type) or types.is_integer(column.type)):
         # Arrow rounds decimals correctly only by way of text.
         column = column.cast(TEXT) if types.is_decimal(column.type) else column
@@ -127,13 +116,7 @@ def _as_floats(column: pa.Array) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _parse_times(text: pa.Array, kind: str) -> pa.Array:
-    if kind == DURATION:
-        return pa.array(pd.to_timedelta(text.to_pandas()))
-    return pa.array(pd.to_datetime(text.to_pandas(), format="ISO8601", utc=True))
-
-
-def _microseconds(column: pa.Array) -> np.ndarray:
+def microseconds(column: pa.Array) -> np.ndarray:
     """One instant gives one number, whatever unit or time zone it came in."""
     if types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))

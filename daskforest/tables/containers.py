@@ -1,7 +1,6 @@
 """The tables that users hold, seen as either one numeric matrix or a list of columns."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +23,17 @@ def as_table(X: Any) -> Any:
             f"X must be a 2D table of rows by features, but is {X.ndim}D. Reshape your data with "
             "X.reshape(-1, 1) if it holds one feature, or X.reshape(1, -1) if it holds one row."
         )
-    if type(X) is not np.ndarray and isinstance(X, np.ndarray):
-        return np.asarray(np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else X)
-    return X
+    return unmasked(X)
+
+
+def unmasked(table: Any) -> Any:
+    """A subclass of NumPy's array as a plain one, with NaN for masked values."""
+    if type(table) is np.ndarray or not isinstance(table, np.ndarray):
+        return table
+    if np.ma.is_masked(table):
+        dtype = np.result_type(table, np.float32) if table.dtype.kind in "biuf" else object
+        table = np.ma.filled(table.astype(dtype), np.nan)
+    return np.asarray(table)
 
 
 def _convert(X: Any) -> Any:
@@ -73,13 +80,26 @@ def feature_names(table: Any) -> tuple[str, ...] | None:
     return tuple(map(str, labels))
 
 
+def other_labels(table: Any) -> tuple[str, ...] | None:
+    """Column labels that are not text, such as years or a MultiIndex, spelled as text."""
+    if not is_frame(table) or feature_names(table):
+        return None
+    labels = tuple(map(str, column_labels(table)))
+    return labels if len(set(labels)) == len(labels) else None
+
+
 def refuse_repeats(names: list) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"X has more than one column named {repeated[0]!r}. Rename or drop one.")
 
 
-def select(table: Any, names: Sequence[str]) -> Any:
-    return table.select(names) if isinstance(table, pa.Table) else table[list(names)]
+def select(table: Any, places: list[int]) -> Any:
+    if isinstance(table, pa.Table):
+        return table.select(places)
+    if isinstance(table, pd.DataFrame):
+        return table.take(places, axis=1)
+    labels = column_labels(table)
+    return table[[labels[place] for place in places]]
 
 
 def is_numeric(table: Any) -> bool:

@@ -1,83 +1,197 @@
 """Learning a schema: each block is surveyed alone, and surveys merge in any grouping."""
 
 import logging
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
+import scipy.sparse as sp
 
-from daskforest.tables import containers
+from daskforest.tables import containers, dates, text
 from daskforest.tables.categories import (
     NO_CATEGORIES,
+    Counts,
     add_counts,
     choose_categories,
     count_categories,
-    spells_numbers,
+    declared_order,
+    join_orders,
 )
-from daskforest.tables.columns import CATEGORY, NUMBER, TEXT, is_empty, kind_of
+from daskforest.tables.columns import (
+    CATEGORY,
+    DATETIME,
+    NUMBER,
+    TEXT,
+    Column,
+    is_empty,
+    kind_of,
+    microseconds,
+)
 from daskforest.tables.schema import Schema
 
 logger = logging.getLogger("daskforest")
 
-EMPTY = "empty"  # every value in the block is missing, so its type means nothing
+PLAIN_TEXT = "text"  # which may yet spell numbers or times
+ONLY_NAN = "NaN"  # what a reader makes of a block in which a column of any type is blank
 
 
 class Sighting(NamedTuple):
-    """What one block shows of a column that is not numeric."""
+    """What some blocks show of a column."""
 
-    kind: str
-    counts: pa.Table | None = None  # of a category's categories
-    plain_text: bool = False
+    kinds: frozenset[str] = frozenset()  # none if every value is missing
+    counts: Counts | None = None  # of text and categories
+    orders: frozenset[tuple[str, ...]] = frozenset()  # declared by ordered categoricals
+    part_ranges: np.ndarray | None = None  # of datetimes
+    zone: str | None = None
 
 
-Survey = dict[int, Sighting]
+_NUMBERS = Sighting(frozenset({NUMBER}))
+
+Survey = dict[int, Sighting] | None  # it leaves out columns of numbers; None for no rows
 
 
-def survey_columns(block: Any) -> Survey:
-    if containers.is_numeric(block):
+def survey_columns(block: Any, counted: Collection[int] = ()) -> Survey:
+    """The values of the `counted` columns are counted whatever their type."""
+    if not block.shape[0]:
+        return None
+    block = containers.unmasked(block)
+    if counted and sp.issparse(block):
+        raise ValueError("A sparse X cannot have categorical features. Pass it as a dense table.")
+    if not counted and containers.is_numeric(block) and not _may_have_blank_column(block):
         return {}
-    survey = {}
-    for at, column in enumerate(containers.split_columns(block)):
-        if isinstance(column, np.ndarray):
-            continue
-        kind = kind_of(column)
-        if is_empty(column):
-            survey[at] = Sighting(EMPTY)
-        elif kind == CATEGORY:
-            survey[at] = Sighting(kind, count_categories(column), column.type == TEXT)
-        elif kind and kind != NUMBER:
-            survey[at] = Sighting(kind)
-    return survey
+    columns = enumerate(containers.split_columns(block))
+    sightings = {at: _survey_column(column, at in counted) for at, column in columns}
+    return {at: sighting for at, sighting in sightings.items() if sighting is not _NUMBERS}
+
+
+def _may_have_blank_column(block: Any) -> bool:
+    if not isinstance(block, pd.DataFrame) or isinstance(block.dtypes.iloc[0], pd.SparseDtype):
+        return False
+    return bool(np.isnan(containers.as_matrix(block.iloc[:1])).any())
+
+
+def _survey_column(column: Column, counted: bool) -> Sighting:
+    if is_empty(column):
+        return Sighting(frozenset({ONLY_NAN} if isinstance(column, np.ndarray) else ()))
+    kind = str(kind_of(column))
+    if kind == CATEGORY or counted:
+        is_plain = not isinstance(column, np.ndarray) and column.type == TEXT
+        orders = frozenset(filter(None, [declared_order(column)]))
+        kinds = frozenset({PLAIN_TEXT if is_plain else kind})
+        return Sighting(kinds, count_categories(column), orders)
+    if kind == DATETIME:
+        assert not isinstance(column, np.ndarray)
+        zone = getattr(column.type, "tz", None)
+        ranges = dates.part_ranges(microseconds(column), zone)
+        return Sighting(frozenset({kind}), part_ranges=ranges, zone=zone)
+    return _NUMBERS if kind == NUMBER else Sighting(frozenset({kind}))
 
 
 def merge_surveys(*surveys: Survey) -> Survey:
-    merged = {}
-    for at in sorted(set().union(*surveys)):
-        seen = [survey[at] for survey in surveys if at in survey and survey[at].kind != EMPTY]
-        if seen and seen[0].kind == CATEGORY:
-            counts = add_counts([one.counts for one in seen if one.kind == CATEGORY])
-            merged[at] = seen[0]._replace(counts=counts)
-        elif seen:
-            merged[at] = seen[0]
-        elif all(at in survey for survey in surveys):
-            merged[at] = Sighting(EMPTY)
-    return merged
+    present = [survey for survey in surveys if survey is not None]
+    if not present:
+        return None
+    columns = sorted(set().union(*present))
+    return {at: _merge([survey.get(at, _NUMBERS) for survey in present]) for at in columns}
 
 
-def learn_schema(table: Any, surveys: list[Survey]) -> Schema:
-    schema = Schema(containers.count_columns(table), containers.feature_names(table))
-    # In a frame, whole numbers kept as text are codes. An array has no types to say so.
-    untyped = not containers.is_frame(table)
-    for at, (kind, counts, plain_text) in merge_surveys(*surveys).items():
-        if kind == EMPTY:  # a category with no categories accepts any type later
-            schema.kinds[at], schema.categories[at] = CATEGORY, NO_CATEGORIES
-        elif kind != CATEGORY:
+def _merge(sightings: list[Sighting]) -> Sighting:
+    counts = [each.counts for each in sightings if each.counts is not None]
+    ranges = [each.part_ranges for each in sightings if each.part_ranges is not None]
+    return Sighting(
+        kinds=frozenset().union(*(each.kinds for each in sightings)),
+        counts=add_counts(counts) if counts else None,
+        orders=frozenset().union(*(each.orders for each in sightings)),
+        part_ranges=np.fmax.reduce(ranges) if ranges else None,
+        zone=next((each.zone for each in sightings if each.zone), None),
+    )
+
+
+def learn_schema(
+    table: Any,
+    survey: Survey,
+    count_again: Callable[[Collection[int]], Survey],
+    categorical: Collection[int] = (),
+    offers_date_parts: Callable[[int], bool] = lambda _: False,
+) -> Schema:
+    """The schema of a table whose survey counted the `categorical` columns.
+
+    `count_again(columns)` surveys the table anew, and counts those columns. That is needed only
+    where some blocks hold numbers and others hold words.
+    """
+    schema, sightings = Schema.of(table), dict(survey or {})
+    untyped = not containers.is_frame(table)  # an array has no types by which to tell codes
+    formats = {
+        at: None if at in categorical else _choose_format(sighting, schema.label(at), untyped)
+        for at, sighting in sightings.items()
+    }
+    if mixed := [at for at in sightings if at not in categorical and not formats[at]
+                 and _typed_kinds(sightings[at])]:  # fmt: skip
+        again = count_again(mixed) or {}
+        for at in mixed:
+            sightings[at] = again[at]
+            if CATEGORY not in again[at].kinds and again[at].counts is not None:
+                text.choose_format(again[at].counts.values, schema.label(at))  # refuses strays
+
+    ordered, date_parts = [], list[tuple[int, str]]()
+    for at, sighting in sightings.items():
+        format = formats[at]
+        if format is None:
+            schema.kinds[at] = CATEGORY
+            schema.categories[at] = _vocabulary(sighting, schema.label(at))
+            ordered += [at] if sighting.orders else []
+            continue
+        kind = text.kind_of_format(format)
+        if kind != NUMBER:
             schema.kinds[at] = kind
-        elif plain_text and spells_numbers(counts, even_if_whole=untyped):
-            logger.info("Column %s is text that spells numbers; read as numbers", schema.label(at))
-        else:
-            schema.kinds[at], schema.categories[at] = (
-                CATEGORY,
-                choose_categories(counts, schema.label(at)),
-            )
-    return schema
+        if format != text.DEFAULT_FORMATS[kind]:
+            schema.formats[at] = format
+        if sighting.counts is not None:
+            logger.info("Column %s is text, read as %ss like %s", schema.label(at), kind, format)
+        if kind == DATETIME and offers_date_parts(at):
+            date_parts += [(at, part) for part in _varying_parts(sighting, format)]
+            schema.zones.update({at: sighting.zone} if sighting.zone else {})
+    return replace(schema, ordered=tuple(ordered), date_parts=tuple(date_parts))
+
+
+def _typed_kinds(sighting: Sighting) -> frozenset[str]:
+    return sighting.kinds - {PLAIN_TEXT, CATEGORY, ONLY_NAN}
+
+
+def _choose_format(sighting: Sighting, label: str, untyped: bool) -> str | None:
+    """How the column's text is read, now or at predict; None if it is a category."""
+    typed = _typed_kinds(sighting)
+    if len(typed) > 1:
+        raise ValueError(
+            f"Column {label} holds {'s in some partitions and '.join(sorted(typed))}s in others. "
+            "Give it one type."
+        )
+    if CATEGORY in sighting.kinds or not sighting.kinds:
+        return None
+    default = text.DEFAULT_FORMATS[min(typed, default=NUMBER)]
+    if sighting.counts is None or (
+        typed and not text.is_marker(sighting.counts.values).false_count
+    ):
+        return default
+    format = text.choose_format(sighting.counts.values, label, typed=untyped or bool(typed))
+    return format if format and typed <= {text.kind_of_format(format)} else None
+
+
+def _vocabulary(sighting: Sighting, label: str) -> Any:
+    if sighting.counts is None:
+        return NO_CATEGORIES  # the column is unused, and accepts any type later
+    if not sighting.orders:
+        return choose_categories(sighting.counts, label)
+    # A partition that holds plain text may hold values that no other declares.
+    seen = {(value,) for value in sighting.counts.values.to_pylist()}
+    return join_orders(sighting.orders | seen, label)
+
+
+def _varying_parts(sighting: Sighting, format: str) -> list[str]:
+    ranges = [] if sighting.part_ranges is None else [sighting.part_ranges]
+    if sighting.counts is not None:
+        times = text.read_text(sighting.counts.values, format)
+        ranges.append(dates.part_ranges(times, sighting.zone))
+    return dates.varying_parts(np.fmax.reduce(ranges))

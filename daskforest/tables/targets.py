@@ -1,6 +1,6 @@
 """Labels and regression targets: checked, then turned into codes or floats, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -51,10 +51,30 @@ class Target:
 
 
 def as_vector(data: Any, name: str) -> Any:
-    """Targets, weights or groups as a NumPy array, unless they are lazy."""
+    """Targets, weights or groups as a NumPy array, unless they are lazy or have an index."""
     if sp.issparse(data):
         raise ValueError(f"Sparse {name} is not supported: pass {name}.toarray().")
-    return data if is_lazy(data) else np.asarray(data)
+    if is_lazy(data) or isinstance(data, pd.Series | pd.DataFrame):
+        return data
+    return as_values(name, data)
+
+
+def as_values(name: str, block: Any) -> np.ndarray:
+    if isinstance(block, np.ndarray) and np.ma.is_masked(block):
+        raise ValueError(
+            f"Input {name} contains masked values, which are missing. Drop those rows."
+        )
+    return np.asarray(block)
+
+
+def join_values(name: str, blocks: Sequence[Any]) -> np.ndarray:
+    arrays = [as_values(name, block) for block in blocks]
+    arrays = [array for array in arrays if len(array)] or arrays[:1]  # an empty one has any dtype
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def survey_values(name: str, survey: Callable[[np.ndarray], Any], block: Any) -> Any:
+    return survey(as_values(name, block))
 
 
 def count_outputs(y: Any) -> int:

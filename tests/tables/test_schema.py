@@ -11,14 +11,18 @@ from numpy.testing import assert_array_equal
 
 from daskforest.tables import categories
 from daskforest.tables.containers import as_table
-from daskforest.tables.survey import learn_schema, survey_columns
+from daskforest.tables.survey import learn_schema, merge_surveys, survey_columns
 
 NAN = np.nan
 
 
 def learn(*blocks):
     blocks = [as_table(block) for block in blocks]
-    return learn_schema(blocks[0], [survey_columns(block) for block in blocks])
+
+    def survey(counted=()):
+        return merge_surveys(*(survey_columns(block, counted) for block in blocks))
+
+    return learn_schema(blocks[0], survey(), survey)
 
 
 def encode(schema, X):
