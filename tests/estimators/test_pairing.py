@@ -1,6 +1,7 @@
 """Each row keeps its own label, weight and group, or the call is refused."""
 
 import warnings
+from operator import methodcaller
 
 import dask
 import dask.array as da
@@ -28,9 +29,7 @@ def make_table(n_rows=600):
 TABLE = make_table()
 
 
-def reorder(part):
-    return part.sample(frac=1)
-
+reorder = methodcaller("sample", frac=1)  # workers cannot import this module
 
 STEPS = {
     "merge": lambda d: d.merge(dd.from_pandas(LOOKUP, 3), on="key").drop(columns="z"),
