@@ -7,7 +7,7 @@ from daskforest.estimators.forests import (
     RandomForestRegressor,
 )
 
-__all__ = [
+__all__: list[str] = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "RandomForestClassifier",
