@@ -1,5 +1,6 @@
 """The commands and their options. Their work is imported on use, so that `--help` is quick."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,28 @@ from daskforest import __version__
 from daskforest.cli.cluster import connected
 from daskforest.cli.report import show
 
+
+def _separator(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text in ("tab", r"\t"):
+        return "\t"
+    if text is not None and len(text) != 1:
+        raise click.BadParameter("give one character, or the word tab")
+    return text
+
+
 FILE = click.Path(exists=True, dir_okay=False)
 JSON = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+# The library's messages about text do not know the command's options.
+UNREAD_TEXT = "in two ways|is not read as one|is not of the form"
+TEXT_OPTIONS = "See --date-format, --decimal, --thousands, --missing and train's --categorical."
 TABLE_OPTIONS = [
-    click.option("--decimal", type=click.Choice(".,"), default=".", help="CSV: the decimal mark."),
+    click.option("--separator", callback=_separator, help="CSV: such as ';' or tab."),
+    click.option("--decimal", type=click.Choice(".,"), help="CSV: the decimal mark."),
     click.option("--thousands", default="", metavar="MARK", help="CSV: as in 1,234 or 1 234."),
-    click.option("--date-format", default="%Y-%m-%d", help="CSV: such as %d/%m/%Y."),
-    click.option("--missing", multiple=True, help="CSV: a value that means missing. Repeatable."),
+    click.option("--date-format", help="CSV: such as %d/%m/%Y."),
+    click.option("--missing", multiple=True, help="A value that means missing. Repeatable."),
     click.option("--encoding", default="utf-8", help="CSV: such as cp1252. Default: utf-8."),
-    click.option(
-        "--skip-rows", type=click.IntRange(0), default=0, help="CSV: lines above the header."
-    ),
+    click.option("--skip-rows", type=click.IntRange(0), help="CSV: lines above the header."),
     click.option("--block-size", default="8MB", help="Bytes to read at a time. Default: 8MB."),
     click.option(
         "--scheduler",
@@ -49,7 +61,12 @@ def _run(work: Callable, data: str, as_json: bool, **options: Any) -> None:
 
     with connected(options):
         table = open_table(data, options)
-        show(work(table, **options), as_json)
+        try:
+            show(work(table, **options), as_json)
+        except ValueError as error:
+            if not (table.is_csv and re.search(UNREAD_TEXT, str(error))):
+                raise
+            raise ValueError(f"{error} {TEXT_OPTIONS}") from error
 
 
 class TrainCommand(click.Command):
@@ -70,22 +87,25 @@ class TrainCommand(click.Command):
 def daskforest() -> None:
     """Random forests on tables of any size.
 
-    DATA is Parquet or CSV: a file, a folder, a quoted glob or a URL.
+    DATA is Parquet or CSV: a file, a folder, a quoted glob or a URL. MODEL is a model file or a
+    store.
     """
 
 
 @daskforest.command(cls=TrainCommand)
 @click.argument("data")
 @click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
-@click.option("--output", required=True, metavar="MODEL", help="Where to save the model.")
+@click.option("--output", metavar="MODEL", help="Where to save the model.")
+@click.option("--store", metavar="FOLDER", help="Keep the trees here as they grow. It can resume.")
 @click.option(
     "--task", type=click.Choice(["classification", "regression"]), help="Default: inferred."
 )
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Not a feature. Repeatable.")
+@click.option("--include", multiple=True, metavar="COLUMN", help="A feature, though named id.")
 @click.option("--categorical", multiple=True, metavar="COLUMN", help="Read as text. Repeatable.")
 @click.option("--weights", metavar="COLUMN", help="The rows' weights.")
 @click.option("--groups", metavar="COLUMN", help="Rows that are to be drawn together.")
-@click.option("--extra-trees", is_flag=True, help="Cut at random thresholds.")
+@click.option("--extra-trees", is_flag=True, help="Split at random thresholds.")
 @reads_table
 @click.help_option("--help-all", help="Also list the estimators' options.")
 def train(**options: Any) -> None:
@@ -94,6 +114,8 @@ def train(**options: Any) -> None:
     Every parameter of the estimators is an option too, such as --n-estimators 500 or
     --max-features sqrt. --seed is short for --random-state.
     """
+    if not (options["output"] or options["store"]):
+        raise click.UsageError("Missing option '--output' or '--store'.")
     from daskforest.cli.training import train
 
     _run(train, **options)

@@ -1,11 +1,11 @@
 """`daskforest describe`, which is also the report of `train`."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
 
+from daskforest.storage.forest import leaf_counts, size_of
 from daskforest.tables.schema import Schema
 
 TOP_FEATURES = 10
@@ -13,11 +13,14 @@ TOP_FEATURES = 10
 
 def describe(model: Any) -> dict[str, Any]:
     fitted = model.fitted_
-    schema, target, trees = fitted.schema, fitted.target, fitted.forest.trees
-    names = schema.names or [f"x{i}" for i in range(schema.n_features)]
+    schema, target, forest = fitted.schema, fitted.target, fitted.forest
+    names = schema.column_names
     classes = [each.tolist() for each in target.classes]
     importances, defaults = model.feature_importances_, type(model)().get_params()
     top = np.argsort(-importances, kind="stable")[:TOP_FEATURES]
+    metric = (
+        model.oob_score if isinstance(model.oob_score, str) else "accuracy" if classes else "r2"
+    )
     return {
         "estimator": type(model).__name__,
         "task": "classification" if classes else "regression",
@@ -30,11 +33,11 @@ def describe(model: Any) -> dict[str, Any]:
             for name, value in model.get_params().items()
             if repr(value) != repr(defaults[name])
         },
-        "trees": len(trees),
-        "nodes": sum(tree.n_nodes for tree in trees),
-        "memory": format_bytes(sys.getsizeof(fitted.forest)),
+        "trees": len(forest),
+        "nodes": 2 * sum(leaf_counts(forest)) - len(forest),
+        "memory": format_bytes(size_of(forest)),
         "plan": str(fitted.plan),
-        f"out_of_bag_{'accuracy' if classes else 'r2'}": fitted.oob_score,
+        f"out_of_bag_{metric}": fitted.oob_score,
         "top_features": {names[at]: float(importances[at]) for at in top},
     }
 
@@ -45,5 +48,6 @@ def _only(by_output: Any) -> Any:
 
 def _reading(schema: Schema, feature: int) -> str:
     if feature in schema.categories:
-        return f"category of {len(schema.categories[feature])} levels"
-    return schema.kinds.get(feature, "number")
+        return f"category of {len(schema.categories[feature])} values"
+    kind, format = schema.kinds.get(feature, "number"), schema.formats.get(feature)
+    return f"{kind}, from text like {format}" if format else kind

@@ -7,19 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskforest.cli.labels import has_label
+from daskforest.cli.readings import later_readings
 from daskforest.cli.report import say
 from daskforest.cli.scoring import score_blocks
-from daskforest.cli.shaping import respell
+from daskforest.cli.shaping import has_label, respell
 from daskforest.cli.table import Table
 from daskforest.io.model_file import load
+from daskforest.tables.text import ISO, PLAIN
 
 
 class ClassScores:
     def __init__(self, classes: np.ndarray) -> None:
-        self.kind = {"b": "boolean", "O": "text", "U": "text", "M": "datetime"}.get(
-            classes.dtype.kind, "number"
-        )
+        self.format = {"O": None, "U": None, "M": ISO}.get(classes.dtype.kind, PLAIN)
         self.classes = pa.array(classes)
         # The last place is for labels that the model has never seen, and so always gets wrong.
         self.rows, self.right = np.zeros((2, len(classes) + 1))
@@ -27,9 +26,9 @@ class ClassScores:
 
     def add(self, labels: pa.Array, shares: np.ndarray) -> None:
         n_classes = len(self.classes)
-        if self.kind == "text":
+        if self.format is None:
             labels = respell(labels, self.classes)
-        elif self.kind == "number":
+        elif self.format == PLAIN:
             labels = labels.cast(pa.float64(), safe=False)
         known = self.classes.cast(labels.type, safe=False)
         codes = pc.index_in(labels, known).fill_null(n_classes).to_numpy()
@@ -50,7 +49,7 @@ class ClassScores:
 
 
 class RegressionScores:
-    kind = "number"
+    format = PLAIN
 
     def __init__(self) -> None:
         self.blocks: list[tuple] = []
@@ -82,7 +81,8 @@ def evaluate(table: Table, model_path: str, target: str | None) -> dict[str, Any
 
     scores = ClassScores(trained.classes[0]) if trained.classes else RegressionScores()
     n_rows = n_labelled = 0
-    for values, [labels] in score_blocks(model, table, [(target, scores.kind)]):
+    [request] = later_readings(table, {target: scores.format}).items()
+    for values, [labels] in score_blocks(model, table, [request]):
         labelled = np.asarray(has_label(labels))
         n_rows, n_labelled = n_rows + len(labels), n_labelled + int(labelled.sum())
         if labelled.any():

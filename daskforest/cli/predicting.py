@@ -12,6 +12,7 @@ import pyarrow.parquet
 
 from daskforest.cli.parquet_blocks import TEXT_TYPES
 from daskforest.cli.scoring import score_blocks
+from daskforest.cli.spelling import VERBATIM
 from daskforest.cli.table import Table
 from daskforest.io.model_file import load
 from daskforest.storage.atomic import replacing
@@ -38,7 +39,7 @@ def predict(
 
     blocks = (
         pa.table([*extras, *_columns(target, values, probabilities)], names)
-        for values, extras in score_blocks(model, table, [(name, "verbatim") for name in kept])
+        for values, extras in score_blocks(model, table, [(name, VERBATIM) for name in kept])
     )
     with replacing(output) as file:
         return {"rows": _write(blocks, file, suffix == "csv"), "output": output}
@@ -76,6 +77,8 @@ def _without_formulas(block: pa.Table) -> pa.Table:
     """An apostrophe before text that a spreadsheet would otherwise run."""
 
     def guarded(text: Any) -> Any:
+        if pa.types.is_dictionary(text.type):
+            text = text.cast(text.type.value_type)
         if text.type not in TEXT_TYPES:
             return text
         text = text.cast(pa.string())

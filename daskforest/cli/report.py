@@ -31,12 +31,14 @@ def _without_nan(value: Any) -> Any:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     for key, value in report.items():
         title = key.replace("_", " ")
-        if isinstance(value, dict) and value:
+        if isinstance(value, dict | list) and not value:
+            continue
+        if isinstance(value, dict):
             rows = {_text(name): _text(item) for name, item in value.items()}
             width = max(map(len, rows))
             yield f"{title}:"
             yield from (f"  {name:{width}}  {item}" for name, item in rows.items())
-        elif value is not None and value != {} and value != []:
+        elif value is not None:
             yield f"{title}: {_text(value)}"
 
 

@@ -10,12 +10,15 @@ import pandas as pd
 import pyarrow as pa
 from dask.system import CPU_COUNT
 
+from daskforest.cli.readings import later_readings
 from daskforest.cli.report import say
 from daskforest.cli.shaping import beside_extras, encode_features, scoring_rows
 from daskforest.cli.table import Request, Table
 from daskforest.graph.mapping import map_forest, sum_values
 from daskforest.graph.progress import Progress
 from daskforest.graph.workers import active_client
+from daskforest.tables.columns import NUMBER
+from daskforest.tables.text import DEFAULT_FORMATS
 
 
 def score_blocks(
@@ -24,10 +27,13 @@ def score_blocks(
     """For each block, the forest's mean values and the extra columns."""
     schema, forest = model.fitted_.schema, model.fitted_.forest
     features = _feature_columns(table, schema, {name for name, _ in extras})
-    kinds = [
-        schema.kinds.get(at, "number").replace("category", "text") for at in range(len(features))
-    ]
-    requests = [*zip(features, kinds, strict=True), *extras]
+    wanted = {}
+    for at, name in enumerate(features):
+        kind = schema.kinds.get(at, NUMBER)
+        wanted[name] = (
+            None if at in schema.categories else schema.formats.get(at, DEFAULT_FORMATS[kind])
+        )
+    requests = [*later_readings(table, wanted).items(), *extras]
     frame = table.frame(requests, partial(scoring_rows, features, schema.categories))
     encode, finish = partial(encode_features, schema), partial(beside_extras, len(features))
     meta = finish(np.empty((0, forest.width)), frame._meta)
@@ -49,15 +55,16 @@ def score_blocks(
     if n_unseen:
         say(
             "note",
-            f"rows with a level that the model does not know, such as {example!r}: "
-            f"{n_unseen:,}. Such levels count as missing",
+            f"rows with a category that the model does not know, such as {example!r}: "
+            f"{n_unseen:,}. Such categories count as missing",
         )
 
 
 def _feature_columns(table: Table, schema: Any, extras: set[str]) -> list[str]:
     if schema.names:
         return table.find(schema.names)
-    names = [name for name in table.names if name and name not in extras]
+    unused = extras | table.unnamed
+    names = [name for name in table.names if name not in unused]
     if len(names) != schema.n_features:
         raise ValueError(
             f"the model has no column names, so DATA must have just its {schema.n_features} "

@@ -5,9 +5,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskforest.cli.csv_values import tidy
-from daskforest.cli.labels import has_label
+from daskforest.cli.spelling import tidy
 from daskforest.tables.schema import Schema
+
+
+def has_label(labels: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.invert(labels.is_null(nan_is_null=True))
 
 
 def training_rows(
@@ -16,6 +19,8 @@ def training_rows(
     """The rows that have a label, which is the first column."""
     if is_csv:
         columns = [tidy(column) if column.type == pa.string() else column for column in columns]
+    if pa.types.is_dictionary(columns[0].type):
+        columns[0] = columns[0].cast(columns[0].type.value_type)
     table = pa.table(columns, names)
     if not pc.all(labelled := has_label(columns[0])).as_py():
         table = table.filter(labelled)
@@ -23,11 +28,11 @@ def training_rows(
 
 
 def scoring_rows(
-    features: list[str], levels: dict[int, pa.Array], columns: list[pa.ChunkedArray]
+    features: list[str], categories: dict[int, pa.Array], columns: list[pa.ChunkedArray]
 ) -> pa.Table:
-    """Text is respelled as the model's levels, and a last column notes a row's unseen one."""
+    """Text is respelled as the model's categories, and a last column notes a row's unseen one."""
     unseen = pa.nulls(len(columns[0]), pa.string())
-    for at, known in levels.items():
+    for at, known in categories.items():
         text, columns[at] = columns[at], respell(columns[at], known)
         if len(known) and columns[at].null_count > text.null_count:
             note = pc.binary_join_element_wise(features[at], text, " = ")
@@ -45,7 +50,7 @@ def beside_extras(n_features: int, sums: np.ndarray, block: pd.DataFrame) -> pd.
 
 
 def respell(text: pa.ChunkedArray, known: pa.Array) -> pa.ChunkedArray:
-    """Each value as `known` spells it, or null: " 7.0" in a file is the level "7"."""
+    """Each value as `known` spells it, or null: " 7.0" in a file is the category "7"."""
     known = known.cast(pa.string())
     places = pc.index_in(text, known)
     if places.null_count > text.null_count:
@@ -55,5 +60,6 @@ def respell(text: pa.ChunkedArray, known: pa.Array) -> pa.ChunkedArray:
 
 def _plain(text: pa.ChunkedArray) -> pa.ChunkedArray:
     text = pc.replace_substring_regex(tidy(text), r"^(-?\d+)\.0*$", r"\1")
+    text = pc.replace_substring(text, "’", "'")
     lower = pc.ascii_lower(text)
     return pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, text)

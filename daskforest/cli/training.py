@@ -1,87 +1,137 @@
 """`daskforest train`."""
 
-import unicodedata
-import warnings
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from dask.system import CPU_COUNT
+from pyarrow import types
 
 from daskforest.cli.cluster import local_cluster
 from daskforest.cli.describing import describe
-from daskforest.cli.labels import Labels, survey_labels
 from daskforest.cli.parameters import make_estimator
+from daskforest.cli.parquet_blocks import TEXT_TYPES
+from daskforest.cli.readings import feature_reading, target_reading
 from daskforest.cli.report import say
 from daskforest.cli.shaping import training_rows
+from daskforest.cli.spelling import AS_IS, CATEGORY
+from daskforest.cli.survey import Summary, survey
 from daskforest.cli.table import Table
 from daskforest.graph.plan import SURELY_FITS, choose_plan
 from daskforest.graph.workers import Capacity, active_client, local_memory
 from daskforest.io.model_file import save
 from daskforest.storage.atomic import check_writable
 
+MOST_INFERRED_CLASSES = 30  # among whole numbers; text and true/false are always classes
+
 
 def train(
     table: Table,
     target: str,
-    output: str,
+    output: str | None,
+    store: str | None,
     task: str | None,
     ignore: tuple[str, ...],
+    include: tuple[str, ...],
     categorical: tuple[str, ...],
     weights: str | None,
     groups: str | None,
     extra_trees: bool,
     **parameters: str | None,
 ) -> dict[str, Any]:
-    table.refuse_to_overwrite(output)
-    check_writable(output)  # now, not after an hour of training
+    if output:
+        table.refuse_to_overwrite(output)
+        check_writable(output)  # now, not after an hour of training
     given = {"y": target, "sample_weight": weights, "groups": groups}
     roles = {role: table.find([name])[0] for role, name in given.items() if name is not None}
-    target, unused = roles["y"], {"", *table.find(ignore), *roles.values()}
-    features = [name for name in table.names if name not in unused]
-    if not features:
-        raise ValueError(f"{table.paths[0]} has no column to learn {target!r} from")
-    if "" in table.names:
-        say("note", "a column without a name is left out")
+    target, ignored = roles["y"], {*table.find(ignore), *roles.values()}
+    if unnamed := table.unnamed - ignored:
+        say(
+            "note", f"a column without a name, such as a saved index, is left out: {min(unnamed)!r}"
+        )
+    features = [name for name in table.names if name not in ignored | unnamed]
+    as_text = {*table.find(categorical), roles.get("groups")}
 
     names = list(dict.fromkeys([*roles.values(), *features]))
-    as_text = {*table.find(categorical), roles.get("groups")}
-    kinds = dict.fromkeys(names, "text") | table.kinds([n for n in names if n not in as_text])
-    labels = survey_labels(table, target, kinds[target])
-    task = _settle_task(task, labels, target, kinds[target])
-    model = make_estimator(task, extra_trees, parameters)
-    if task == "classification" and labels.padded and kinds[target] == "number":
-        kinds[target] = "text"
-    whole_labels = task == "classification" and kinds[target] == "number" and labels.whole
+    summaries = survey(table, [n for n in names if n == target or _needs_survey(table, n)])
+    features = _without_row_numbers(features, summaries, {*table.find(include), *as_text})
+    if not features:
+        raise ValueError(f"{table.paths[0]} has no column to learn {target!r} from")
+    readings = {}
+    for name in dict.fromkeys([*roles.values(), *features]):
+        if name in as_text or not table.is_csv:
+            readings[name] = CATEGORY if name in as_text else AS_IS
+        elif name in roles.values():
+            is_quantity = name != target or task == "regression"
+            readings[name] = target_reading(table.spelling, name, summaries[name], is_quantity)
+        else:
+            readings[name] = feature_reading(table.spelling, name, summaries[name])
 
-    frame = table.frame(
-        list(kinds.items()), partial(training_rows, names, table.is_csv, whole_labels)
-    )
+    labels = summaries[target]
+    some_labels = table.convert(pa.chunked_array([labels.extremes]), target, readings[target])
+    task = _settle_task(task, target, labels, some_labels.drop_null().unique())
+    model = make_estimator(task, extra_trees, parameters).set_params(store=store)
+    if named := [name for name in features if name in as_text]:
+        model.set_params(categorical_features=[*(model.categorical_features or ()), *named])
+    whole_labels = task == "classification" and _are_whole(some_labels)
+    shape = partial(training_rows, list(readings), table.is_csv, whole_labels)
     with ExitStack() as stack:
-        frame = _place(frame, labels.n_labelled, stack)
+        frame = _place(table.frame(list(readings.items()), shape), labels.n_values, stack)
         model.fit(frame[features], **{role: frame[name] for role, name in roles.items()})
-        save(model, output)
-    _warn_of_lookalikes(model.fitted_.schema)
-    return describe(model) | {
-        "rows_without_label": labels.n_rows - labels.n_labelled,
-        "model": output,
-    }
+        if output:
+            save(model, output)
+    report = describe(model)
+    return report | {"rows_without_label": labels.n_rows - report["rows"], "model": output or store}
 
 
-def _settle_task(task: str | None, labels: Labels, target: str, kind: str) -> str:
-    if not labels.n_labelled:
+def _needs_survey(table: Table, name: str) -> bool:
+    """Parquet knows its types, which leaves only the question of row numbers."""
+    dtype = table.head(name, AS_IS).type
+    return table.is_csv or types.is_integer(dtype) or name.casefold() == "id"
+
+
+def _without_row_numbers(
+    features: list[str], summaries: dict[str, Summary], wanted: set[str | None]
+) -> list[str]:
+    """On rows sorted by label, a row's number would be the best feature, and of no use later."""
+    kept = []
+    for name in features:
+        if name not in wanted and name in summaries and summaries[name].numbers_the_rows:
+            if name.casefold() == "id":
+                say("note", f"{name!r} only numbers the rows, and is left out; --include keeps it")
+                continue
+            say("note", f"{name!r} may only number the rows; if so, leave it out with --ignore")
+        kept.append(name)
+    return kept
+
+
+def _settle_task(task: str | None, target: str, labels: Summary, distinct: pa.Array) -> str:
+    if not len(distinct):
         raise ValueError(
             f"no row has a value for {target!r}" if labels.n_rows else "DATA has no rows"
         )
-    if kind in ("datetime", "duration") or (task == "regression" and kind == "text"):
+    is_text = distinct.type in TEXT_TYPES
+    if types.is_temporal(distinct.type) or (task == "regression" and is_text):
         raise ValueError(
-            f"{target!r} holds {kind} values: regression needs numbers, and classification needs "
-            "text (see --categorical), whole numbers or true and false"
+            f"{target!r} holds {'text' if is_text else 'times'}: regression needs numbers, and "
+            "classification needs text (see --categorical), whole numbers or true and false"
         )
     if task is None:
-        task = labels.infer_task(kind)
+        few = len(distinct) <= min(MOST_INFERRED_CLASSES, max(2, labels.n_values // 2))
+        is_class = is_text or types.is_boolean(distinct.type) or (few and _are_whole(distinct))
+        task = "classification" if is_class else "regression"
         say("note", f"inferred {task} from {target!r}; --task overrides this")
     return task
+
+
+def _are_whole(labels: pa.Array | pa.ChunkedArray) -> bool:
+    if not (types.is_floating(labels.type) or types.is_decimal(labels.type)):
+        return types.is_integer(labels.type)
+    numbers = pc.drop_null(labels).cast(pa.float64()).to_numpy()
+    return bool(((numbers == np.floor(numbers)) & (np.abs(numbers) < 2**53)).all())
 
 
 def _place(frame: Any, n_rows: int, stack: ExitStack) -> Any:
@@ -95,17 +145,3 @@ def _place(frame: Any, n_rows: int, stack: ExitStack) -> Any:
             say("note", "the table may not fit in memory, so it will spill to temporary files")
             stack.enter_context(local_cluster(local_memory()))
     return frame
-
-
-def _warn_of_lookalikes(schema: Any) -> None:
-    for feature, levels in schema.categories.items():
-        seen: dict[str, str] = {}
-        for level in levels.to_pylist():
-            key = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
-            if seen.setdefault(key, level) != level:
-                warnings.warn(
-                    f"column {schema.label(feature)} has both {seen[key]!r} and {level!r}, "
-                    "which count as different values",
-                    stacklevel=1,
-                )
-                break

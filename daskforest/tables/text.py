@@ -58,6 +58,15 @@ def is_marker(text: pa.Array) -> pa.Array:
     return pc.match_substring_regex(pc.utf8_trim_whitespace(text), MISSING).fill_null(True)
 
 
+def _cleaned(text: pa.Array) -> pa.Array:
+    """Without outer spaces, and with the full-width digits of East Asian keyboards made plain."""
+    text = pc.utf8_trim_whitespace(text)
+    if pc.string_is_ascii(text).false_count:
+        is_wide = pc.match_substring_regex(text, "^[ -~！-～]+$")
+        return pc.if_else(is_wide, pc.utf8_normalize(text, "NFKC"), text)
+    return text
+
+
 def kind_of_format(format: str) -> str:
     return FORMATS[format]
 
@@ -69,7 +78,7 @@ def choose_format(distinct: pa.Array, label: str, typed: bool = False) -> str | 
     Raises ValueError if the values can be read in two ways, or if all but a few can be read.
     """
     markers = is_marker(distinct)
-    values = pc.utf8_trim_whitespace(distinct.filter(pc.invert(markers)))
+    values = _cleaned(distinct.filter(pc.invert(markers)))
     if not len(values):
         return None
     readings = _try_formats(values)
@@ -150,7 +159,7 @@ def read_text(text: pa.Array, format: str) -> np.ndarray:
         if format == ISO:
             return microseconds(text.cast(pa.timestamp("us")))
     found = pc.dictionary_encode(text, null_encoding="encode")
-    values = pc.utf8_trim_whitespace(found.dictionary)
+    values = _cleaned(found.dictionary)
     values = pc.if_else(is_marker(values), None, values)
     read = _parse(values, format)
     if format in _DATE_FORMATS:  # an ISO date means the same everywhere

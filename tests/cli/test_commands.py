@@ -28,12 +28,46 @@ def test_train_grows_the_forest_that_the_library_does(shell, rows, data):
     assert report["columns"] == {
         "size": "number",
         "count": "number",
-        "city": "category of 3 levels",
+        "city": "category of 3 values",
         "day": "datetime",
     }
     assert next(iter(report["top_features"])) == "size"
     assert shell.report("describe model").items() <= report.items()
     assert "classes: no, yes\n" in shell.run("describe model")
+
+
+@pytest.mark.parametrize(("target", "score"), [("y", "accuracy: "), ("size", "r2: ")])
+def test_each_command_with_no_optional_flag(shell, rows, target, score):
+    assert "trees: 100\n" in shell.run(f"train rows.csv --target {target} --output model")
+    assert f"target: {target}\n" in shell.run("describe model")
+    assert shell.run("predict model rows.csv --output out.csv") == "rows: 120\noutput: out.csv\n"
+    labelled = rows.dropna(subset=target)
+    expected = daskforest.load("model").score(labelled, labelled[target])
+    assert f"{score}{expected:.4g}\n" in shell.run("evaluate model rows.csv")
+
+
+def test_a_store_serves_as_a_model_and_resumes(shell, rows):
+    expected = shell.train("rows.csv")
+    command = "train rows.csv --target y --store 2024 --seed 0 --n-estimators 5"
+    assert shell.report(command)["nodes"] == expected["nodes"]
+    written = {path: path.stat().st_mtime_ns for path in Path("2024").rglob("*") if path.is_file()}
+    shell.report(f"{command} --output copy")
+    assert sum(path.stat().st_mtime_ns != time for path, time in written.items()) <= 1  # the index
+    assert daskforest.load("copy").forest_.trees == daskforest.load("model").forest_.trees
+
+    def use(model):
+        shell.run(f"predict {model} rows.csv --output out.csv --probabilities")
+        described = shell.report(f"describe {model}")["top_features"]
+        return Path("out.csv").read_text(), shell.report(f"evaluate {model} rows.csv"), described
+
+    assert use("2024") == use("model")
+    assert "2024" in shell.error(f"{command} --max-depth 2")
+
+
+def test_waiting_for_workers_ends(shell, rows, shared_cluster):
+    where = f"--scheduler {shared_cluster.scheduler_address} --wait-for-workers 9"
+    command = f"train rows.csv --target y --output model {where} --worker-timeout 0.1s"
+    assert "2/9 workers" in shell.error(command)
 
 
 def test_columns_can_have_other_roles(shell, rows):
@@ -106,7 +140,7 @@ def test_text_in_csv_output_is_no_formula(shell, rows):
     assert set(found.prediction) == {"'=no", "yes"}
 
 
-def test_model_from_the_library_gets_levels_as_it_knows_them(shell, rows):
+def test_model_from_the_library_gets_categories_as_it_knows_them(shell, rows):
     X = pd.DataFrame({"city": " " + rows.city, "count": rows["count"].astype("category")})
     X["big"], X["wait"] = rows["size"] > 2000, rows.day - rows.day.min()
     model = RandomForestClassifier(5, random_state=0).fit(X, rows.y)
@@ -197,7 +231,7 @@ def test_table_too_large_for_memory_goes_where_it_can_spill(shell, rows, monkeyp
         ("train rows.csv --target y", "Missing option '--output'"),
         ("predict model rows.csv --output rows.csv", "is a file of DATA"),
         ("predict model rows.csv --output out.xlsx", ".csv or .parquet"),
-        ("predict model bad.csv --output out.csv --block-size 300", "'many' is not read as one"),
+        ("predict model bad.csv --output out.csv --block-size 300", "'many' is not of the form"),
         ("predict rows.csv model --output out.csv", "is neither Parquet nor"),
         ("describe rows.csv", "not a daskforest model"),
         ("describe absent", "No such file"),
