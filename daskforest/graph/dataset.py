@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from math import ceil
 from typing import Any
@@ -13,13 +13,15 @@ from dask.delayed import Delayed
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling, measure_population, weight_unit
 from daskforest.graph.blocks import Blocks, join_rows, summarise
-from daskforest.graph.mapping import share_in_batches
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.pairing import check_lengths
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
+from daskforest.graph.progress import Progress
 from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys
 from daskforest.graph.runner import Runner
+from daskforest.graph.sending import as_task, in_turn, split_forest, within_graph
 from daskforest.graph.tasks import share, task, tasks
+from daskforest.storage.forest import batches
 
 NAMES = ("X", "y", "sample_weight", "groups")
 BLOCK_BYTES = 1 << 25
@@ -112,7 +114,7 @@ class Dataset:
         label: str | None = None,
     ) -> list:
         """`function(rows, sampler, *arguments)` for each block, in row order."""
-        shared = share(list(arguments), "forest")
+        shared = share(list(arguments), "arguments")
         calls = [
             (function, block, sampling, ticket, shared)
             for block, ticket in zip(self.blocks, self.offsets(sampling), strict=True)
@@ -125,12 +127,46 @@ class Dataset:
             return function(self.whole)
         return self.runner.compute([task("survey", function, self.blocks[0])])[0]
 
+    def fold(
+        self,
+        step: Callable,
+        forest: Forest,
+        sampling: Sampling | None,
+        *arguments: Any,
+        finish: Callable | None = None,
+        label: str | None = None,
+    ) -> list:
+        """Each block's last `so_far = step(rows, sampler, trees, so_far, *arguments)`.
+
+        `trees` is each batch of the forest in turn, and `so_far` begins as None. Only
+        `finish(so_far, rows)` comes back, if that is given.
+        """
+        runner, parts = self.runner, split_forest(forest, self.runner.capacity)
+        shared, held = share(list(arguments), "arguments"), list[Delayed]()
+        if len(parts) == 1:
+            steps = self._steps(step, self.blocks, sampling, as_task(parts[0]), held, shared)
+            return runner.compute(_finish_blocks(finish, steps, self.blocks), label)
+        # All blocks take a batch before any takes the next, so each batch is sent or read once.
+        (shared,) = runner.persist([shared])
+        with Progress(label, len(forest), "tree", runner.verbose) as progress:
+            for trees, part in zip(in_turn(runner, parts), parts, strict=True):
+                steps = self._steps(step, self.blocks, sampling, trees, held, shared)
+                earlier, held = held, runner.persist(steps)
+                runner.compute(tasks("wait", type, zip(held)))
+                runner.release(earlier)
+                progress.advance(len(part))
+        results = runner.compute(_finish_blocks(finish, held, self.blocks))
+        runner.release([shared, *held])
+        return results
+
     def map_out_of_bag(
         self, function: Callable, forest: Forest, sampling: Sampling, *arguments: Any
     ) -> list:
-        """`function(mean, rows, *arguments)` for each block; NaN marks a row in every bag."""
-        pending = self._out_of_bag_tasks(self.blocks, forest, sampling, function, arguments)
-        return self.runner.compute(pending, "Scoring out of bag")
+        """`function(mean, rows, *arguments)` for each block; NaN marks a row in every sample."""
+        finish = partial(finish_out_of_bag, function, arguments)
+        return self.fold(
+            add_out_of_bag, forest, sampling, finish=finish, label="Scoring out of bag"
+        )
 
     def out_of_bag(self, forest: Forest, sampling: Sampling) -> Any:
         """Every row's out-of-bag mean. For Dask input it is lazy, and outlives the cluster."""
@@ -140,28 +176,28 @@ class Dataset:
 
         read_again = zip(self._blocks_from_source(), self._block_surveys, strict=True)
         blocks = tasks("check-rows", _same_rows, read_again)
-        means = self._out_of_bag_tasks(blocks, forest, sampling, _mean_alone, ())
+        sums: list[Delayed] = []
+        for trees in within_graph(forest, self.runner.capacity):
+            sums = self._steps(add_out_of_bag, blocks, sampling, trees, sums, [])
+        means = _finish_blocks(partial(finish_out_of_bag, _mean_alone, ()), sums, blocks)
         shapes = [(stop - start, forest.width) for start, stop in pairwise(self.bounds)]
         return da.concatenate(list(map(da.from_delayed, means, shapes, [float] * len(means))))
 
-    def _out_of_bag_tasks(
+    def _steps(
         self,
+        step: Callable,
         blocks: list[Delayed],
-        forest: Forest,
-        sampling: Sampling,
-        function: Callable,
-        arguments: tuple,
+        sampling: Sampling | None,
+        trees: Delayed,
+        earlier: list[Delayed],
+        arguments: Delayed | list,
     ) -> list[Delayed]:
-        placed = list(zip(blocks, self.offsets(sampling), strict=True))
-        sums: list = [None] * len(blocks)
-        for trees in share_in_batches(forest, self.runner.capacity):
-            calls = [
-                (block, sampling, ticket, trees, so_far)
-                for (block, ticket), so_far in zip(placed, sums, strict=True)
-            ]
-            sums = tasks("out-of-bag", add_out_of_bag, calls)
-        finishes = [(function, *pair, *arguments) for pair in zip(sums, blocks, strict=True)]
-        return tasks("out-of-bag-mean", finish_out_of_bag, finishes)
+        states = zip(blocks, self.offsets(sampling), earlier or [None] * len(blocks), strict=True)
+        calls = [
+            (step, block, sampling, offset, trees, so_far, arguments)
+            for block, offset, so_far in states
+        ]
+        return tasks("apply-trees", _step, calls)
 
     def _count_rows(self) -> int:
         given = {name: t for name, t in zip(NAMES, self._tables, strict=True) if t is not None}
@@ -236,6 +272,26 @@ def _with_sampler(
 ) -> Any:
     sampler: Sampler | None = None if sampling is None else rows.sampler(sampling, offset)
     return function(rows, sampler, *arguments)
+
+
+def _step(
+    step: Callable,
+    rows: Rows,
+    sampling: Sampling | None,
+    offset: Any,
+    forest: Forest,
+    so_far: Any,
+    arguments: list,
+) -> Any:
+    for trees in batches(forest):
+        so_far = _with_sampler(step, rows, sampling, offset, [trees, so_far, *arguments])
+    return so_far
+
+
+def _finish_blocks(
+    finish: Callable | None, states: list[Delayed], blocks: list[Delayed]
+) -> list[Delayed]:
+    return states if finish is None else tasks("finish", finish, zip(states, blocks, strict=True))
 
 
 def _mean_alone(mean: np.ndarray, rows: Rows) -> np.ndarray:

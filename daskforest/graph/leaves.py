@@ -11,8 +11,9 @@ from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import SURELY_FITS
 from daskforest.graph.rows import Rows
 from daskforest.graph.workers import local_memory
+from daskforest.storage.forest import leaf_counts
 
-TILE_CELLS = 1 << 22
+TILE_ENTRIES = 1 << 22
 
 
 def predict_each_tree(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
@@ -25,7 +26,7 @@ def predict_each_tree(trees: Forest, features: Any, so_far: np.ndarray | None) -
 
 
 def gather_leaf_samples(data: Dataset, forest: Forest) -> LeafSamples:
-    dtype = np.min_scalar_type(max(tree.n_nodes for tree in forest.trees))
+    dtype = np.min_scalar_type(2 * max(leaf_counts(forest)) - 1)
     needed = data.n_rows * len(forest) * (2 * dtype.itemsize + 4)  # two copies, and the index
     if needed > SURELY_FITS and needed > (free := local_memory()):
         raise MemoryError(
@@ -33,16 +34,25 @@ def gather_leaf_samples(data: Dataset, forest: Forest) -> LeafSamples:
             f"{len(forest):,} trees. That needs about {needed / 1e9:.1f} GB, but this process has "
             f"{free / 1e9:.1f} GB free. Use fewer trees or rows."
         )
-    blocks = data.map(_sample_block, None, forest, dtype, label="Filling leaves")
+    blocks = data.fold(
+        _add_leaves, forest, None, dtype, finish=_weighted_rows, label="Filling leaves"
+    )
     targets, weights, leaves = zip(*blocks, strict=True)
     return LeafSamples.of(np.concatenate(targets), np.concatenate(weights), np.hstack(leaves))
 
 
-def _sample_block(rows: Rows, _: None, forest: Forest, dtype: np.dtype) -> tuple:
-    leaves = np.empty((len(forest), len(rows)), dtype)
-    step = max(1, TILE_CELLS // len(forest))
+def _add_leaves(
+    rows: Rows, _: None, trees: Forest, so_far: list[np.ndarray] | None, dtype: np.dtype
+) -> list[np.ndarray]:
+    leaves = np.empty((len(trees), len(rows)), dtype)
+    step = max(1, TILE_ENTRIES // len(trees))
     for start in range(0, len(rows), step):
-        leaves[:, start : start + step] = forest.leaves(rows.X[start : start + step]).T
+        leaves[:, start : start + step] = trees.leaves(rows.X[start : start + step]).T
+    return [*(so_far or []), leaves]
+
+
+def _weighted_rows(by_batch: list[np.ndarray], rows: Rows) -> tuple:
+    leaves = np.vstack(by_batch)
     if rows.weights is None:
         return rows.y, np.ones(len(rows)), leaves
     kept = rows.weights > 0

@@ -1,21 +1,21 @@
 """Applying a forest to rows: lazily for Dask input, and at once for local input."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
+from dask.delayed import delayed
 
 from daskforest.core.tree.forest import Forest
 from daskforest.graph import workers
 from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
-from daskforest.graph.plan import configured_task_memory
 from daskforest.graph.progress import Progress
 from daskforest.graph.runner import run_on_threads
+from daskforest.graph.sending import kept_on_cluster, within_graph
 from daskforest.graph.tasks import share, tasks
+from daskforest.storage.forest import batches
 
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
 
@@ -23,7 +23,6 @@ Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far 
 WALK_STEPS = 20  # trees on sparse columns are far deeper, and count for more
 THREADED_WALKS = 150_000  # less is done before threads have started
 TASK_WALKS = 20_000_000  # a fraction of a second, so that progress shows and Ctrl-C is prompt
-FOREST_SHARE = 0.1  # of a worker's memory; it also holds the walking layout and a copy in transit
 
 
 def sum_values(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
@@ -60,61 +59,69 @@ def map_forest(
     features = X if encode is None else encode(X)
     work = features.shape[0] * len(forest) * cost
     if work < THREADED_WALKS:
-        result = walk(forest, features, None)
+        result = _walk_batches(walk, forest, features, None)
     else:
         result = _walk_on_threads(walk, forest, features, work, n_jobs, label)
     return result if finish is None else finish(result, X)
-
-
-def share_in_batches(forest: Any, capacity: workers.Capacity) -> list[Delayed]:
-    """One key for the forest, or one for each run of trees if a worker cannot hold them all."""
-    limit = configured_task_memory() or FOREST_SHARE * (capacity.worker_memory or sys.maxsize)
-    if not isinstance(forest, Forest) or sys.getsizeof(forest) <= limit:
-        return [share(forest, "forest")]
-    starts, held = [0], 0
-    for number, tree in enumerate(forest.trees):
-        size = sys.getsizeof(tree)
-        if held and held + size > limit:
-            starts.append(number)
-            held = 0
-        held += size
-    return [share(Forest(forest.trees[a:b]), "forest") for a, b in pairwise([*starts, None])]
 
 
 def _walk_on_threads(
     walk: Walk, forest: Any, features: Any, work: float, n_jobs: int | None, label: str | None
 ) -> np.ndarray:
     n_rows, n_threads = features.shape[0], workers.count_threads(n_jobs)
-    n_tasks = min(n_threads * (1 + int(work / (n_threads * TASK_WALKS))), n_rows)
-    if n_tasks == 1:
-        return walk(forest, features, None)
     if is_sparse(features):
         features = features.tocsr()
-    first_row = walk(forest, features[:1], None)  # also builds the layout that the threads share
-    result = np.empty((n_rows, *first_row.shape[1:]), first_row.dtype)
 
-    def fill(start: int, stop: int) -> int:
-        result[start:stop] = walk(forest, features[start:stop], None)
-        return stop - start
+    def walk_batch(trees: Any, features: Any, so_far: np.ndarray | None) -> np.ndarray:
+        part = len(trees) / len(forest)
+        n_tasks = min(n_threads * (1 + int(part * work / (n_threads * TASK_WALKS))), n_rows)
 
-    bounds = [n_rows * number // n_tasks for number in range(n_tasks + 1)]
-    with Progress(label, n_rows, "row") as progress:
+        def walk_rows(start: int, stop: int) -> np.ndarray:
+            return walk(trees, features[start:stop], None if so_far is None else so_far[start:stop])
+
+        def fill(start: int, stop: int) -> int:
+            result[start:stop] = walk_rows(start, stop)
+            return round(part * (stop - start))
+
+        if n_tasks == 1:
+            return walk(trees, features, so_far)
+        first_row = walk_rows(0, 1)  # also builds the layout that the threads share
+        result = np.empty((n_rows, *first_row.shape[1:]), first_row.dtype)
+        bounds = [n_rows * number // n_tasks for number in range(n_tasks + 1)]
         run_on_threads(tasks("predict", fill, pairwise(bounds)), n_threads, progress.advance)
-    return result
+        return result
+
+    with Progress(label, n_rows, "row") as progress:
+        return _walk_batches(walk_batch, forest, features, None)
+
+
+def _walk_batches(walk: Walk, forest: Any, features: Any, so_far: Any) -> np.ndarray:
+    for trees in batches(forest):
+        so_far = walk(trees, features, so_far)
+    return so_far
 
 
 def _map_lazily(
     walk: Walk, forest: Any, X: Any, encode: Callable | None, finish: Callable | None, meta: Any
 ) -> Any:
     client = None if workers.inside_worker() else workers.active_client()
-    capacity = workers.cluster_capacity(client, wait=False) if client else workers.Capacity(1)
-    *earlier, last = share_in_batches(forest, capacity)
+    parts = kept_on_cluster(forest, client) if client else within_graph(forest, workers.Capacity(1))
     steps = share([walk, encode, finish], "encoder")  # vocabularies and labels can be large
-    over = _over_chunks if hasattr(X, "chunks") else _over_partitions
+    over = _over_chunks
+    if not hasattr(X, "chunks"):
+        over = _over_partitions
+        # A frame renames the keys that it is given, so it gets stand-ins for those of the batches.
+        # With a second input, the optimiser cannot merge a stand-in with its batch.
+        parts = [delayed(_same_trees)(trees, steps) for trees in parts]
+    *earlier, last = parts
     so_far: list = []
     for trees in earlier:
         so_far = [over(_walk_block, X, [steps, trees], so_far, None)]
     return over(_finish_block, X, [steps, last], so_far, meta)
+
+
+def _same_trees(trees: Any, _: list) -> Any:
+    return trees
 
 
 def _over_chunks(function: Callable, X: Any, shared: list, so_far: list, meta: Any) -> Any:
@@ -161,7 +168,7 @@ def _on_only_chunk(function: Callable, chunks: list, *arguments: Any) -> Any:
 
 def _walk_block(block: Any, steps: list, trees: Any, so_far: Any = None) -> np.ndarray:
     walk, encode, _ = steps
-    return walk(trees, block if encode is None else encode(block), so_far)
+    return _walk_batches(walk, trees, block if encode is None else encode(block), so_far)
 
 
 def _finish_block(block: Any, steps: list, trees: Any, so_far: Any = None) -> Any:

@@ -6,24 +6,21 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.sampling import Sampling
+from daskforest.core.tree.sampling import Sampler
 from daskforest.graph.rows import Rows
 
-MASK_CELLS = 1 << 22
+MASK_ENTRIES = 1 << 22
 
 Sums = tuple[np.ndarray, np.ndarray]  # each row's summed values, and its number of trees
 
 
-def add_out_of_bag(
-    rows: Rows, sampling: Sampling, offset: int, forest: Forest, so_far: Sums | None
-) -> Sums:
+def add_out_of_bag(rows: Rows, sampler: Sampler, forest: Forest, so_far: Sums | None) -> Sums:
     if so_far is None:
         total, n_trees = np.zeros((len(rows), forest.width)), np.zeros(len(rows), np.int64)
     else:
         total, n_trees = so_far[0].copy(), so_far[1].copy()
-    sampler = rows.sampler(sampling, offset)
     X = rows.X if rows.X.dtype.kind == "f" else rows.X.astype(np.float64)
-    step = max(MASK_CELLS // len(rows), 1)
+    step = max(MASK_ENTRIES // len(rows), 1)
     for start in range(0, len(forest), step):
         some = forest[start : start + step]
         mask = np.stack([sampler.counts(tree.seed) == 0 for tree in some.trees])
@@ -32,7 +29,7 @@ def add_out_of_bag(
     return total, n_trees
 
 
-def finish_out_of_bag(function: Callable, sums: Sums, rows: Rows, *arguments: Any) -> Any:
+def finish_out_of_bag(function: Callable, arguments: tuple, sums: Sums, rows: Rows) -> Any:
     total, n_trees = sums
     with np.errstate(invalid="ignore"):
         mean = total / n_trees[:, None]

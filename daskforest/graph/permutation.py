@@ -2,8 +2,8 @@
 
 Every block borrows values from one pool of donors drawn from the whole table, so a table sorted by
 a feature is shuffled as well as any other. A table that is small enough is its own pool, and then
-the shuffle is an exact permutation. Donors are out of bag too: a level that the tree has seen would
-make a column of identifiers look important.
+the shuffle is an exact permutation. Donors are out of bag too: a category that the tree has seen
+would make a column of identifiers look important.
 """
 
 from dataclasses import dataclass
@@ -19,9 +19,10 @@ from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
+from daskforest.storage.forest import seeds_of
 
 POOL_ROWS = 1 << 16
-POOL_CELLS = 1 << 23
+POOL_ENTRIES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,15 @@ def shuffled_error_increases(
     seed: int,
 ) -> np.ndarray:
     """Sets of features x trees, leaving out any tree that has no out-of-bag rows."""
-    seeds = [tree.seed for tree in forest.trees]
+    seeds = seeds_of(forest)
     offers = data.map(_offer_donors, sampling, seeds, data.n_rows, seed, label="Drawing donors")
     donors, unseen, counts = zip(*offers, strict=True)
     earlier = dict(zip(data.bounds, np.cumsum(counts, axis=0) - counts, strict=False))
     pool = _Pool(join_rows(*donors), np.hstack(unseen), earlier)
 
-    arguments = forest, n_classes, pool, membership, n_repeats, seed
-    totals = np.sum(data.map(_shuffle_block, sampling, *arguments, label="Shuffling"), axis=0)
+    arguments = n_classes, pool, membership, n_repeats, seed
+    by_block = data.fold(_shuffle_block, forest, sampling, *arguments, label="Shuffling")
+    totals = np.sum(by_block, axis=0)
     increases, weights = totals[:-1], totals[-1]
     return increases[:, weights > 0] / weights[weights > 0]
 
@@ -62,7 +64,7 @@ def _unseen(rows: Rows, sampler: Sampler, seed: int) -> np.ndarray:
 
 
 def _offer_donors(rows: Rows, sampler: Sampler, seeds: list[int], n_rows: int, seed: int) -> tuple:
-    pool_rows = POOL_ROWS if is_sparse(rows.X) else min(POOL_ROWS, POOL_CELLS // rows.X.shape[1])
+    pool_rows = POOL_ROWS if is_sparse(rows.X) else min(POOL_ROWS, POOL_ENTRIES // rows.X.shape[1])
     lots = np.random.default_rng([seed, rows.first_row]).random(len(rows))
     chosen = np.flatnonzero(lots * n_rows < max(pool_rows, 256))
     masks = (_unseen(rows, sampler, seed) for seed in seeds)
@@ -74,6 +76,7 @@ def _shuffle_block(
     rows: Rows,
     sampler: Sampler,
     forest: Forest,
+    so_far: np.ndarray | None,
     n_classes: tuple[int, ...],
     pool: _Pool,
     membership: sparse.csc_array,
@@ -84,7 +87,9 @@ def _shuffle_block(
     X = rows.X if is_sparse(rows.X) else np.ascontiguousarray(rows.X)
     truth = Truth.of(rows.y, n_classes, rows.weights)
     totals = np.zeros((membership.shape[1] + 1, len(forest)))
-    for index, tree in enumerate(forest.trees):
+    if so_far is not None:
+        totals = np.hstack([so_far, totals])
+    for index, tree in enumerate(forest.trees, totals.shape[1] - len(forest)):
         scored = np.flatnonzero(_unseen(rows, sampler, tree.seed))
         donors = np.flatnonzero(pool.unseen[index])
         if len(scored) and len(donors):

@@ -1,18 +1,25 @@
 """Finding the cluster, and learning what its workers can do."""
 
+import os
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from math import inf
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+import dask
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
 
 from daskforest import __version__
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Worker
+
+RESULT_SHARE = 0.4  # of a worker's memory limit is left for results before it has to spill
 
 _checked: "WeakKeyDictionary[Client, set[str]]" = WeakKeyDictionary()
 
@@ -41,6 +48,16 @@ def inside_worker() -> bool:
     except ValueError:
         return False
     return True
+
+
+def runs_own_copy(key: Any) -> bool:
+    """Whether a worker is running this task now, with arguments that nothing else shares."""
+    if not inside_worker():
+        return False
+    from distributed import get_worker
+
+    worker = get_worker()
+    return worker.get_current_task() == key and not worker.address.startswith("inproc")
 
 
 def active_client() -> "Client | None":
@@ -75,6 +92,35 @@ def cluster_capacity(client: "Client", wait: bool) -> Capacity:
             check_version(version, f"The worker at {address}")
             _checked[client].add(address)
     return _capacity(workers)
+
+
+def room_for_results(client: "Client") -> float:
+    """The bytes of results that the workers can hold, in memory and spilled."""
+    memory, disks, allowed = 0.0, dict[tuple, int](), 0.0
+    for room in client.run(_room, on_error="ignore").values():
+        memory += room.memory
+        disks[room.disk] = room.disk_free  # workers on one host share it
+        allowed += room.may_spill
+    return memory + min(sum(disks.values()), allowed) if disks else inf
+
+
+@dataclass(frozen=True)
+class _Room:
+    memory: float
+    disk: tuple[str, int]
+    disk_free: int
+    may_spill: float
+
+
+def _room(dask_worker: "Worker") -> _Room:
+    folder, config = dask_worker.local_directory, dask.config.get("distributed.worker.memory")
+    may_spill = parse_bytes(config["max-spill"]) if config["max-spill"] else inf
+    return _Room(
+        memory=RESULT_SHARE * (dask_worker.memory_manager.memory_limit or inf),
+        disk=(dask_worker.ip, os.stat(folder).st_dev),
+        disk_free=shutil.disk_usage(folder).free,
+        may_spill=may_spill if config["target"] or config["spill"] else 0,
+    )
 
 
 def check_version(found: str | None, place: str, wanted: str = __version__) -> None:

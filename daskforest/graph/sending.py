@@ -1,0 +1,177 @@
+"""Getting a forest to the workers, in batches that Dask can spill, free and make again.
+
+Each batch is the result of a task. The scheduler keeps that task, so a lost batch is sent again.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import dask
+from dask.delayed import Delayed
+from dask.utils import format_bytes
+
+from daskforest.core.tree.forest import Forest
+from daskforest.graph import workers
+from daskforest.graph.plan import configured_task_memory
+from daskforest.graph.runner import Runner
+from daskforest.graph.tasks import graph_of, share, tasks
+from daskforest.graph.workers import Capacity
+from daskforest.storage.forest import BATCH_BYTES, StoredForest, batch_spans, size_of
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+# Shares of a worker's memory limit. Dask spills above 0.6, and pauses the worker above 0.8.
+WHOLE_SHARE = 0.2  # a forest up to this size is one batch
+BATCH_SHARE = 0.05  # for the batches that its threads use at one time; as many more are in transit
+LARGEST_SHARE = 0.3  # beside its walking layout and the worker's own needs
+ASSUMED_MEMORY = 1 << 31  # of workers that have no limit, or have not started yet
+
+_on_cluster: "WeakKeyDictionary[Forest, list[_Batch]]" = WeakKeyDictionary()
+_arrived: "WeakValueDictionary[Any, _Argument]" = WeakValueDictionary()
+
+
+def split_forest(forest: Any, capacity: Capacity) -> list:
+    """Runs of trees, each small enough for a task. Anything but a `Forest` stays whole."""
+    memory, size = capacity.worker_memory, size_of(forest)
+    if configured := configured_task_memory():
+        whole_bytes = batch_bytes = float(configured)
+    elif memory:
+        whole_bytes = WHOLE_SHARE * memory
+        batch_bytes = BATCH_SHARE * memory / capacity.worker_threads
+    else:
+        whole_bytes = batch_bytes = BATCH_BYTES if isinstance(forest, StoredForest) else size
+    parts = [forest]
+    if isinstance(forest, Forest) and size > whole_bytes:
+        parts = [forest[span] for span in batch_spans(forest, batch_bytes)]
+    if memory and (largest := max(map(size_of, parts))) > LARGEST_SHARE * memory:
+        what, remedy = ("A tree", "a larger min_samples_leaf")
+        if not isinstance(forest, Forest):
+            what, remedy = ("This needs the whole model in one task. It", "fewer trees")
+        raise MemoryError(
+            f"{what} takes {format_bytes(largest)}, but a worker of {format_bytes(memory)} can "
+            f"use {format_bytes(int(LARGEST_SHARE * memory))} at most. Give each worker "
+            f"{format_bytes(int(largest / LARGEST_SHARE) + 1)}, or fit with {remedy}."
+        )
+    return parts
+
+
+def as_task(trees: Forest) -> Delayed:
+    """One batch, which is read if it is stored."""
+    return _batches([trees])[0].task
+
+
+def in_turn(runner: Runner, parts: list[Forest]) -> Iterator[Delayed]:
+    """Each batch while it is needed. On a cluster the next one is already on its way."""
+    waiting, held = list(map(as_task, parts)), list[Delayed]()
+    while waiting or held:
+        while waiting and len(held) < (1 if runner.client is None else 2):
+            held += runner.persist([waiting.pop(0)])
+        yield held[0]
+        runner.release([held.pop(0)])
+
+
+def within_graph(forest: Any, capacity: Capacity) -> list[Delayed]:
+    """Batches for a graph that runs later, on any cluster or none.
+
+    A stored forest stays a reference, and each task reads it through.
+    """
+    parts = split_forest(forest, capacity)
+    if isinstance(forest, StoredForest):
+        return [share(forest, "forest")]
+    return [batch.task for batch in _batches(parts)]
+
+
+def kept_on_cluster(forest: Any, client: "Client") -> list[Delayed]:
+    """Like `within_graph`, but the batches are sent now, and stay while the forest is in use."""
+    is_forest = isinstance(forest, Forest)
+    batches = _on_cluster.get(forest, []) if is_forest else []
+    if batches and all(batch.argument.is_on(client) for batch in batches):
+        return [batch.task for batch in batches]
+    capacity = workers.cluster_capacity(client, wait=False)
+    parts = split_forest(forest, capacity)
+    if not capacity.worker_memory and size_of(forest) > WHOLE_SHARE * ASSUMED_MEMORY and is_forest:
+        parts = [forest[span] for span in batch_spans(forest, BATCH_SHARE * ASSUMED_MEMORY)]
+    if len(parts) > 1:
+        if isinstance(forest, StoredForest):  # it may be larger than the workers' disks
+            return [share(forest, "forest")]
+        _check_room(forest, client)
+    # The entry must not refer to the forest itself, or neither would ever be freed.
+    batches = _batches([part[:] for part in parts] if is_forest else parts)
+    keys = [batch.task.key for batch in batches]
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+        futures = client.get(graph_of([batch.task for batch in batches]), keys, sync=False)
+    for batch, future in zip(batches, futures, strict=True):
+        batch.argument.future = future
+    if is_forest:
+        _on_cluster[forest] = batches
+    return [batch.task for batch in batches]
+
+
+def _check_room(forest: Forest, client: "Client") -> None:
+    needed, room = 2 * size_of(forest), workers.room_for_results(client)  # batches get copied
+    if needed > room:
+        raise MemoryError(
+            f"A lazy prediction with this forest needs {format_bytes(needed)} on the workers, but "
+            f"their memory and spill disks have room for {format_bytes(int(room))}: enough for "
+            f"{int(len(forest) * room / needed):,} of its {len(forest):,} trees. Give them a "
+            "larger local_directory to spill to, or fit with store=, which needs none."
+        )
+
+
+class _Argument:
+    """The trees in the task that makes a batch. They travel only to where they are missing."""
+
+    def __init__(self, trees: Any, key: Any = None) -> None:
+        self.trees, self.key = trees, key
+        self.future: Future | None = None
+
+    def is_on(self, client: "Client | None") -> bool:
+        future = self.future
+        if future is None or future.client is not client:
+            return False
+        return future.status not in ("cancelled", "error")
+
+    def __reduce__(self) -> tuple:
+        is_known = self.future is not None and self.is_on(workers.active_client())
+        return _arrive, (None if is_known else self.trees, self.key)
+
+    def __dask_tokenize__(self) -> Any:
+        return self.key
+
+
+def _arrive(trees: Any, key: Any) -> _Argument:
+    """On the scheduler, a task that comes without its trees finds those that came before."""
+    argument = _Argument(trees, key)
+    earlier = _arrived.setdefault(key, argument)
+    return earlier if trees is None else argument
+
+
+@dataclass(frozen=True)
+class _Batch:
+    argument: _Argument
+    task: Delayed
+
+
+def _batches(parts: list) -> list[_Batch]:
+    arguments = list(map(_Argument, parts))
+    batches = list(map(_Batch, arguments, tasks("forest", _unpack, zip(arguments))))
+    for batch in batches:
+        batch.argument.key = batch.task.key
+    return batches
+
+
+def _unpack(argument: _Argument) -> Any:
+    trees = argument.trees
+    if trees is None:
+        raise RuntimeError(
+            "This lazy result was made for another cluster, which holds its forest. "
+            "Call the model's method again, with this cluster's client as the default."
+        )
+    # A worker keeps a task's arguments as long as its result, where it cannot spill them.
+    if workers.runs_own_copy(argument.key):
+        argument.trees = None
+    return trees.read() if isinstance(trees, StoredForest) else trees
