@@ -13,7 +13,7 @@ from daskforest.graph import workers
 from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
 from daskforest.graph.progress import Progress
 from daskforest.graph.runner import run_on_threads
-from daskforest.graph.sending import kept_on_cluster, within_graph
+from daskforest.graph.sending import kept_beside, kept_on_cluster, within_graph
 from daskforest.graph.tasks import share, tasks
 from daskforest.storage.forest import batches
 
@@ -106,7 +106,11 @@ def _map_lazily(
 ) -> Any:
     client = None if workers.inside_worker() else workers.active_client()
     parts = kept_on_cluster(forest, client) if client else within_graph(forest, workers.Capacity(1))
-    steps = share([walk, encode, finish], "encoder")  # vocabularies and labels can be large
+    functions = [walk, encode, finish]  # in one key, since vocabularies and labels can be large
+    if client and isinstance(forest, Forest):
+        steps = kept_beside(forest, functions, "encoder", client)
+    else:
+        steps = share(functions, "encoder")
     over = _over_chunks
     if not hasattr(X, "chunks"):
         over = _over_partitions

@@ -3,14 +3,16 @@
 Each batch is the result of a task. The scheduler keeps that task, so a lost batch is sent again.
 """
 
+import hashlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+import cloudpickle
 import dask
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 from dask.utils import format_bytes
 
 from daskforest.core.tree.forest import Forest
@@ -31,6 +33,7 @@ LARGEST_SHARE = 0.3  # beside its walking layout and the worker's own needs
 ASSUMED_MEMORY = 1 << 31  # of workers that have no limit, or have not started yet
 
 _on_cluster: "WeakKeyDictionary[Forest, list[_Batch]]" = WeakKeyDictionary()
+_beside: "WeakKeyDictionary[Forest, Future]" = WeakKeyDictionary()
 _arrived: "WeakValueDictionary[Any, _Argument]" = WeakValueDictionary()
 
 
@@ -89,7 +92,7 @@ def kept_on_cluster(forest: Any, client: "Client") -> list[Delayed]:
     """Like `within_graph`, but the batches are sent now, and stay while the forest is in use."""
     is_forest = isinstance(forest, Forest)
     batches = _on_cluster.get(forest, []) if is_forest else []
-    if batches and all(batch.argument.is_on(client) for batch in batches):
+    if batches and all(_is_alive(batch.argument.future, client) for batch in batches):
         return [batch.task for batch in batches]
     capacity = workers.cluster_capacity(client, wait=False)
     parts = split_forest(forest, capacity)
@@ -101,14 +104,33 @@ def kept_on_cluster(forest: Any, client: "Client") -> list[Delayed]:
         _check_room(forest, client)
     # The entry must not refer to the forest itself, or neither would ever be freed.
     batches = _batches([part[:] for part in parts] if is_forest else parts)
-    keys = [batch.task.key for batch in batches]
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-        futures = client.get(graph_of([batch.task for batch in batches]), keys, sync=False)
+    futures = _submit([batch.task for batch in batches], client)
     for batch, future in zip(batches, futures, strict=True):
         batch.argument.future = future
     if is_forest:
         _on_cluster[forest] = batches
     return [batch.task for batch in batches]
+
+
+def kept_beside(forest: Forest, value: Any, name: str, client: "Client") -> Delayed:
+    """Like `share`, but the forest's latest such value stays, which saves the next call a task."""
+    digest = hashlib.sha256(cloudpickle.dumps(value)).hexdigest()[:32]
+    shared = delayed(value, name=f"{name}-{digest}", traverse=False)
+    future = _beside.get(forest)
+    if future is None or future.key != shared.key or not _is_alive(future, client):
+        (_beside[forest],) = _submit([shared], client)
+    return shared
+
+
+def _submit(values: list[Delayed], client: "Client") -> list["Future"]:
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+        return client.get(graph_of(values), [value.key for value in values], sync=False)
+
+
+def _is_alive(future: "Future | None", client: "Client | None") -> bool:
+    if future is None or future.client is not client:
+        return False
+    return future.status not in ("cancelled", "error")
 
 
 def _check_room(forest: Forest, client: "Client") -> None:
@@ -129,14 +151,8 @@ class _Argument:
         self.trees, self.key = trees, key
         self.future: Future | None = None
 
-    def is_on(self, client: "Client | None") -> bool:
-        future = self.future
-        if future is None or future.client is not client:
-            return False
-        return future.status not in ("cancelled", "error")
-
     def __reduce__(self) -> tuple:
-        is_known = self.future is not None and self.is_on(workers.active_client())
+        is_known = self.future is not None and _is_alive(self.future, workers.active_client())
         return _arrive, (None if is_known else self.trees, self.key)
 
     def __dask_tokenize__(self) -> Any:
