@@ -31,9 +31,10 @@ WHOLE_SHARE = 0.2  # a forest up to this size is one batch
 BATCH_SHARE = 0.05  # for the batches that its threads use at one time; as many more are in transit
 LARGEST_SHARE = 0.3  # beside its walking layout and the worker's own needs
 ASSUMED_MEMORY = 1 << 31  # of workers that have no limit, or have not started yet
+MOST_BESIDE = 4
 
 _on_cluster: "WeakKeyDictionary[Forest, list[_Batch]]" = WeakKeyDictionary()
-_beside: "WeakKeyDictionary[Forest, Future]" = WeakKeyDictionary()
+_beside: "WeakKeyDictionary[Forest, dict[str, Future]]" = WeakKeyDictionary()
 _arrived: "WeakValueDictionary[Any, _Argument]" = WeakValueDictionary()
 
 
@@ -113,12 +114,13 @@ def kept_on_cluster(forest: Any, client: "Client") -> list[Delayed]:
 
 
 def kept_beside(forest: Forest, value: Any, name: str, client: "Client") -> Delayed:
-    """Like `share`, but the forest's latest such value stays, which saves the next call a task."""
+    """Like `share`, but the forest's latest few such values stay, and save later calls a task."""
     digest = hashlib.sha256(cloudpickle.dumps(value)).hexdigest()[:32]
     shared = delayed(value, name=f"{name}-{digest}", traverse=False)
-    future = _beside.get(forest)
-    if future is None or future.key != shared.key or not _is_alive(future, client):
-        (_beside[forest],) = _submit([shared], client)
+    futures = _beside.get(forest, {})
+    if not _is_alive(futures.get(digest), client):
+        (future,) = _submit([shared], client)
+        _beside[forest] = dict([*futures.items(), (digest, future)][-MOST_BESIDE:])
     return shared
 
 
