@@ -1,12 +1,13 @@
 """What a fitted model shows in a notebook."""
 
-import sys
 from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
+
+from daskforest.storage.forest import leaf_counts, size_of
 
 MOST_LISTED = 5
 
@@ -39,8 +40,8 @@ def _as_html(model: Any) -> str:
 
 def _facts(model: Any) -> dict[str, str]:
     fitted, forest = model.fitted_, model.forest_
-    leaves = np.mean([len(tree.leaf_rows) for tree in forest.trees])
-    size = format_bytes(sys.getsizeof(forest))
+    leaves = np.mean(leaf_counts(forest))
+    size = format_bytes(size_of(forest))
     facts = {"Trees": f"{len(forest):,}, of {leaves:,.0f} leaves on average ({size})"}
     if fitted.sample_record is not None:
         facts["Rows"] = f"{fitted.sample_record.n_rows:,}"

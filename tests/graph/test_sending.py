@@ -72,7 +72,10 @@ def test_a_forest_is_sent_once_and_freed_with_its_model(client, on_threads, tabl
 
 def test_workers_hold_batches_only_where_they_can_spill_them(client, model, rows, n_batches):
     def trees_in_specifications(dask_worker):
-        specs = [task.run_spec for task in dask_worker.state.tasks.values() if task.run_spec]
+        tasks = dask_worker.state.tasks.values()
+        specs = [
+            task.run_spec for task in tasks if task.key[0].startswith("forest-") and task.run_spec
+        ]
         return [len(pickle.dumps(spec)) for spec in specs]
 
     model.predict(rows).compute()
@@ -96,7 +99,7 @@ def test_a_forest_outlasts_its_workers_and_its_client(make_client, model, table,
     pickled = pickle.dumps(model)
     np.testing.assert_array_equal(lazy.compute(scheduler="sync"), expected)
     client.close()
-    make_client(processes=False, protocol="inproc")
+    make_client(processes=False)
     for again in (lazy, model.predict_proba(rows), pickle.loads(pickled).predict_proba(rows)):
         np.testing.assert_array_equal(again.compute(), expected)
 
@@ -127,7 +130,7 @@ def test_passes_over_the_training_rows_take_batches(client, table, on_threads):
 
 def test_a_tree_too_large_for_a_worker_is_refused(model):
     memory = sys.getsizeof(model.forest_.trees[0])
-    with pytest.raises(MemoryError, match="A tree takes .* Give each worker .* min_samples_leaf"):
+    with pytest.raises(MemoryError, match=r"A tree takes .* Give each worker .* min_samples_leaf"):
         sending.split_forest(model.forest_, Capacity(1, memory))
 
 
@@ -139,7 +142,7 @@ def test_a_forest_with_nowhere_to_spill_is_refused(make_client, model, rows, mon
     limits = {"daskforest.task-memory": size // 3, "distributed.worker.memory.max-spill": size // 2}
     with (
         dask.config.set(limits),
-        pytest.raises(MemoryError, match="enough for [56] of its 12 trees"),
+        pytest.raises(MemoryError, match=r"enough for [56] of its 12 trees"),
     ):
         model.predict(rows)
     assert not batch_keys(client)

@@ -143,7 +143,7 @@ def test_a_stopped_fit_grows_only_the_rest(folder, monkeypatch, random_state):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Store, "write", fail_on_the_fourth)
         regressor(store=folder, random_state=random_state, n_jobs=1).fit(X, y)
-    with pytest.raises(ValueError, match="has not finished. Run the same fit again"):
+    with pytest.raises(ValueError, match=r"has not finished. Run the same fit again"):
         daskforest.load(folder)
     before = files(folder)
     model = regressor(store=folder, random_state=random_state).fit(da.from_array(X, (500, 4)), y)
