@@ -17,6 +17,7 @@ from daskforest.estimators.training import fit_forest
 from daskforest.graph.blocks import is_lazy
 from daskforest.graph.mapping import find_leaves, sum_values
 from daskforest.tables import outputs
+from daskforest.tables.rasters import is_raster
 
 
 @dataclass(eq=False, repr=False)
@@ -42,6 +43,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     monotonic_cst: Any = None
     replace: bool = True
     categorical_features: Any = None
+    date_parts: bool = True
     store: Any = None
 
     _random_splits: ClassVar[bool] = False
@@ -54,8 +56,8 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
         Parameters
         ----------
         X : array, sparse matrix or table
-            NumPy, SciPy, pandas, Polars, Arrow or Dask. Columns may hold numbers, text,
-            categories and times, with missing values.
+            NumPy, SciPy, pandas, Polars, Arrow, Dask or an xarray raster. Columns may hold
+            numbers, text, categories and times, with missing values.
         y : array-like of shape (n_rows,) or (n_rows, n_outputs)
             The labels or targets, paired with the rows by position.
         sample_weight : array-like of shape (n_rows,), default=None
@@ -127,7 +129,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
         >>> model.apply([[1]]).tolist()
         [[2, 2, 2]]
         """
-        return map_rows(self, X, find_leaves, shape=(len(self),), dtype=np.int32)
+        return map_rows(self, X, find_leaves, shape=(len(self),), dtype=np.int32, dims=("tree",))
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """Find the nodes that each row passes.
@@ -151,7 +153,8 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
         >>> model.decision_path([[1]])[0].toarray().tolist()
         [[1, 0, 1, 1, 0, 1, 1, 0, 1]]
         """
-        return trace_paths(list(self.forest_.trees), np.asarray(self.apply(X)))
+        table = self._fitted.schema.match(X, type(self).__name__)
+        return trace_paths(list(self.forest_.trees), np.asarray(self.apply(table)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -203,7 +206,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         array([[0., 1.]])
         """
         target, n_trees = self._fitted.target, len(self)
-        if target.n_outputs > 1 and not is_lazy(X):
+        if target.n_outputs > 1 and not is_lazy(X) and not is_raster(X):
             sums = map_rows(self, X, sum_values)
             return [outputs.probabilities(at, n_trees, sums) for at in target.class_columns]
         by_output = [
@@ -214,6 +217,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
                 partial(outputs.probabilities, at, n_trees),
                 shape=classes.shape,
                 columns=classes,
+                dims=("class",),
             )
             for at, classes in zip(target.class_columns, target.classes, strict=True)
         ]

@@ -32,6 +32,11 @@ def monotonic_signs(constraints: Any, schema: Schema) -> np.ndarray:
     return signs.astype(int)
 
 
+def offers_date_parts(model: Any, schema: Schema, column: int) -> bool:
+    """A prediction that follows the calendar cannot also keep rising, or falling, with the time."""
+    return bool(model.date_parts) and not monotonic_signs(model.monotonic_cst, schema)[column]
+
+
 def _check_length(entries: Any, parameter: str, schema: Schema) -> None:
     if len(entries) != schema.n_features:
         raise ValueError(

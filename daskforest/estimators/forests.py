@@ -53,6 +53,9 @@ _PARAMETERS = """
     categorical_features : array-like, "from_dtype" or None
         Columns to read as categories whatever they hold: names, positions or a boolean mask.
         Columns of words or of a categorical type are categories in any case.
+    date_parts : bool
+        Whether a time column also offers its month, day of week, hour and so on, where they vary.
+        Each part counts as a feature for max_features.
     replace : bool
         Whether to draw with replacement. Without, max_samples defaults to 0.632.
     store : str, path, fsspec.FSMap or None

@@ -79,6 +79,7 @@ _OPTIONS: dict[str, list[Option]] = {
     "max_samples": [_int(1), _float("above 0", lambda v: 0 < v < math.inf), _NONE],
     "monotonic_cst": [_ARRAY, _instance("a dict", dict), _NONE],
     "categorical_features": [_ARRAY, _words("from_dtype"), _NONE],
+    "date_parts": [_BOOL],
     "replace": [_BOOL],
     "store": [
         ("a folder or URL", lambda v: isinstance(v, str | os.PathLike) and os.fspath(v) != ""),

@@ -9,11 +9,12 @@ import scipy.sparse as sp
 
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.rows import row_inputs
-from daskforest.graph.blocks import is_lazy
+from daskforest.graph.blocks import array_of, is_lazy
 from daskforest.graph.mapping import WALK_STEPS, Walk, map_forest
 from daskforest.graph.pairing import read_together
 from daskforest.graph.runner import Runner
-from daskforest.tables import containers, outputs, targets
+from daskforest.tables import containers, outputs, rasters, targets
+from daskforest.tables.one_row import encode_one_row
 
 
 def map_rows(
@@ -26,44 +27,55 @@ def map_rows(
     shape: tuple[int, ...] = (),
     dtype: Any = np.float64,
     columns: Any = None,
+    dims: tuple[str, ...] = (),
     cost: float = 1.0,
     label: str | None = None,
 ) -> Any:
     """`finish(walk(forest, features, None))`, which has the given `shape` for each row.
 
     A Dask frame gives a series, or a frame with these `columns`, on its own index; a result with
-    more axes than a frame can hold comes as a Dask array.
+    more axes than a frame can hold comes as a Dask array. A raster gives a DataArray on its own
+    coordinates, and `dims` names the further axes.
     """
     fitted = model._fitted
-    table = fitted.schema.match(X, type(model).__name__)
-    last_step, meta = partial(outputs.as_array, finish), None
-    if is_lazy(table):
-        meta = np.empty((0, *shape), dtype)
-        if containers.is_frame(table) and len(shape) < 2:
-            last_step = partial(outputs.as_frame, finish, columns)
-            meta = outputs.on_index(meta, None, columns)
-    return map_forest(
+    schema, last_step = fitted.schema, partial(outputs.as_array, finish)
+    run = partial(
+        map_forest,
         walk,
         fitted.forest if payload is None else payload,
-        table,
-        encode=partial(fitted.schema.encode, warn_of_unseen=True),
-        finish=last_step,
-        meta=meta,
         n_jobs=model.n_jobs,
         cost=cost * max(fitted.forest.mean_depth / WALK_STEPS, 1),
         label=label,
     )
+    if (row := encode_one_row(schema, X)) is not None:
+        return run(row, finish=last_step)
+    run = partial(run, encode=partial(schema.encode, warn_of_unseen=True))
+    if rasters.is_raster(X):
+        last_step = partial(rasters.leave_empty_cells, last_step)
+        meta = np.empty((0, *shape), rasters.with_empty_cells(dtype))
+        names = dims or [f"output_{at}" if at else "output" for at in range(len(shape))]
+        axes = dict(zip(names, [columns, None, None][: len(shape)], strict=False))
+        return schema.match_raster(X).map(partial(run, finish=last_step, meta=meta), axes)
+    table = schema.match(X, type(model).__name__)
+    if not is_lazy(table):
+        return run(table, finish=last_step)
+    meta = np.empty((0, *shape), dtype)
+    if containers.is_frame(table) and len(shape) < 2:
+        last_step = partial(outputs.as_frame, finish, columns)
+        meta = outputs.on_index(meta, None, columns)
+    return run(table, finish=last_step, meta=meta)
 
 
 def predict_beside(model: Any, X: Any, **vectors: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The predictions for X and the given vectors, as local arrays whose rows are paired."""
     schema = model._fitted.schema
-    inputs = row_inputs(schema.match(X, type(model).__name__), **vectors)
+    inputs = row_inputs(model, schema, X, **vectors)
     with Runner(model.n_jobs, lazy=any(map(is_lazy, inputs.values()))) as runner:
         blocks, _ = read_together(runner, inputs)
         parts = {name: each.parts for name, each in blocks.items()}
         if blocks["X"].lazy:
-            predicted = model.predict(blocks["X"].as_array(schema.n_features))
+            chunks = (np.nan,) * len(parts["X"]), (schema.n_features,)
+            predicted = model.predict(array_of(parts["X"], chunks, float))
             parts["X"] = predicted.to_delayed(optimize_graph=False).ravel().tolist()
         else:
             parts["X"] = [model.predict(inputs["X"])]

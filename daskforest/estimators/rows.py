@@ -15,7 +15,7 @@ import pyarrow as pa
 from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 
-from daskforest.estimators.columns import categorical_columns
+from daskforest.estimators.columns import categorical_columns, offers_date_parts
 from daskforest.estimators.fitted import Fitted
 from daskforest.graph.blocks import Blocks, is_lazy, summarise
 from daskforest.graph.dataset import Dataset
@@ -23,6 +23,7 @@ from daskforest.graph.pairing import read_together
 from daskforest.graph.runner import Runner
 from daskforest.tables import containers, targets, weights
 from daskforest.tables.categories import warn_of_lookalikes
+from daskforest.tables.rasters import Raster, is_raster
 from daskforest.tables.schema import Schema
 from daskforest.tables.survey import Survey, learn_schema, merge_surveys, survey_columns
 from daskforest.tables.targets import Target
@@ -35,9 +36,20 @@ class Encoded:
     target: Target
 
 
-def row_inputs(table: Any, **vectors: Any) -> dict[str, Any]:
-    """The table and those of the vectors that are given, by name, ready for `read_together`."""
+def row_inputs(model: Any, schema: Schema | None, X: Any, **vectors: Any) -> dict[str, Any]:
+    """X and those of the vectors that are given, by name, checked and ready for `read_together`.
+
+    With a `schema`, X is cut down to its columns.
+    """
+    owner = type(model).__name__
     given = {name: data for name, data in vectors.items() if data is not None}
+    if "y" not in given:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    if is_raster(X):
+        X, given = (schema.match_raster(X) if schema else Raster.of(X)).labelled_cells(given)
+    table = schema.match(X, owner) if schema else _checked_table(X)
+    if isinstance(given.get("sample_weight"), Real) and not is_lazy(table):
+        given["sample_weight"] = np.full(table.shape[0], given["sample_weight"])
     return {"X": table} | {name: targets.as_vector(data, name) for name, data in given.items()}
 
 
@@ -51,12 +63,16 @@ def read_rows(
     fitted: Fitted | None = None,
 ) -> Encoded:
     """With `fitted`, the rows take its columns, vocabularies and classes."""
-    owner = type(model).__name__
-    table = _checked_table(X) if fitted is None else fitted.schema.match(X, owner)
-    if isinstance(sample_weight, Real) and not is_lazy(table):
-        sample_weight = np.full(table.shape[0], sample_weight)
-    inputs = row_inputs(table, y=y, sample_weight=sample_weight, groups=groups)
-    _check_shapes(inputs, owner)
+    inputs = row_inputs(
+        model,
+        None if fitted is None else fitted.schema,
+        X,
+        y=y,
+        sample_weight=sample_weight,
+        groups=groups,
+    )
+    _check_shapes(inputs)
+    table = inputs["X"]
 
     surveyors = {
         "y": targets.survey_labels if is_classifier(model) else targets.survey_numbers,
@@ -79,7 +95,9 @@ def read_rows(
 
     target = _learn_target(model, targets.count_outputs(inputs["y"]), surveys["y"])
     if fitted is None:
-        schema = learn_schema(table, surveys["X"][0], count_again, categorical)
+        schema = learn_schema(
+            table, surveys["X"][0], count_again, categorical, partial(offers_date_parts, model)
+        )
         target = replace(target, names=targets.output_names(y))
         _warn_of_lookalike_labels(target)
     else:
@@ -112,9 +130,7 @@ def _checked_table(X: Any) -> Any:
     return table
 
 
-def _check_shapes(inputs: dict[str, Any], owner: str) -> None:
-    if "y" not in inputs:
-        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+def _check_shapes(inputs: dict[str, Any]) -> None:
     if targets.count_outputs(inputs["y"]) == 1 and inputs["y"].ndim == 2:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. It is read as one output.",

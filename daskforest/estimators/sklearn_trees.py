@@ -7,7 +7,9 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from daskforest.core.tree.structure import LEAF, Tree
+from daskforest.estimators.columns import monotonic_signs
 from daskforest.estimators.fitted import Fitted, UnavailableError
+from daskforest.tables.columns import DATETIME
 
 UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
 
@@ -18,7 +20,10 @@ def tree_template(model: Any) -> Any:
 
     family = "ExtraTree" if model._random_splits else "DecisionTree"
     template = getattr(tree, family + ("Classifier" if is_classifier(model) else "Regressor"))()
-    return template.set_params(**{name: getattr(model, name) for name in model.estimator_params})
+    template.set_params(**{name: getattr(model, name) for name in model.estimator_params})
+    if isinstance(model.monotonic_cst, dict) and hasattr(model, "fitted_"):
+        template.monotonic_cst = monotonic_signs(model.monotonic_cst, model.fitted_.schema)
+    return template
 
 
 def sklearn_trees(model: Any) -> list:
@@ -37,7 +42,8 @@ def _refuse_what_cannot_be_held(fitted: Fitted) -> None:
         "has thresholds finer than float32, to which scikit-learn's trees round every value. "
         "Subtract an offset from it, or convert it to float32, before fitting",
     )
-    for feature, kind in fitted.schema.kinds.items():
+    parts = dict.fromkeys(range(fitted.schema.n_features, fitted.schema.n_encoded), DATETIME)
+    for feature, kind in (fitted.schema.kinds | parts).items():
         reasons[feature] = (
             f"has {'categorical' if feature in fitted.schema.categories else kind} splits, which "
             "scikit-learn's trees cannot hold. Encode it as small numbers before fitting"

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 
@@ -52,16 +53,6 @@ class Blocks:
         shared = share([function, arguments], "encoder")
         parts = tasks("encode", _apply, [(part, shared) for part in self.parts])
         return replace(self, parts=parts)
-
-    def as_array(self, n_columns: int) -> Any:
-        """Lazy blocks of a table as the chunks of a Dask array, with their tasks as they are."""
-        import dask.array as da
-
-        name = f"table-{uuid4().hex}"
-        layer = {(name, at, 0): Alias((name, at, 0), one.key) for at, one in enumerate(self.parts)}
-        graph = HighLevelGraph.from_collections(name, layer, self.parts[:1])
-        chunks = (np.nan,) * len(self.parts), (n_columns,)
-        return da.Array(graph, name, chunks, meta=np.empty((0, 0)))
 
     def cut(self, bounds: Sequence[int]) -> list[list]:
         """For each range of rows between two bounds, the pieces that make it up.
@@ -111,6 +102,17 @@ def summarise(runner: Runner, *jobs: tuple) -> list[list]:
         else:
             summaries.append([function(blocks.parts[0])])
     return summaries
+
+
+def array_of(parts: Sequence[Delayed], chunks: tuple, dtype: Any) -> Any:
+    """A Dask array of these chunks, in C order, whose tasks stay as they are."""
+    import dask.array as da
+
+    name = f"array-{uuid4().hex}"
+    keys = product([name], *(range(len(sizes)) for sizes in chunks))
+    layer = {key: Alias(key, part.key) for key, part in zip(keys, parts, strict=True)}
+    graph = HighLevelGraph.from_collections(name, layer, parts[:1])  # they share one graph
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
 def with_whole_rows(array: Any) -> Any:

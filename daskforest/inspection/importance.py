@@ -66,10 +66,12 @@ def oob_importance(
 
 
 def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csc_array]:
-    """The sets' names, and a matrix of features x sets that marks their members."""
+    """The sets' names, and a matrix of encoded features x sets that marks their members."""
     column_names = feature_names(schema)
     if features is None:
-        return column_names, sparse.eye_array(schema.n_features, format="csc")
+        return column_names, sparse.eye_array(schema.n_features, format="csc")[
+            schema.source_columns
+        ]
     labelled = isinstance(features, Mapping)
     given = features.values() if labelled else _as_list(features)
     places = {name: place for place, name in enumerate(column_names)}
@@ -80,7 +82,7 @@ def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csc_arr
     pairs = np.array([(place, number) for number, one in enumerate(sets) for place in one], "int32")
     shape = schema.n_features, len(sets)
     membership = sparse.csc_array((np.ones(len(pairs)), tuple(pairs.T)), shape)
-    return list(map(str, features if labelled else joined)), membership
+    return list(map(str, features if labelled else joined)), membership[schema.source_columns]
 
 
 def _as_list(columns: Any) -> list:

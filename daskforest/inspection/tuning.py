@@ -69,7 +69,7 @@ def tune(
     }
     grid = {name: _checked(estimator, name, v) for name, v in given.items() if v is not None}
     with start_training(estimator, X, y, sample_weight, groups) as training:
-        grid = _default_grid(estimator, training.schema.n_features) | grid
+        grid = _default_grid(estimator, training.schema.n_encoded) | grid
         candidates = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
         models = [clone(estimator).set_params(**params) for params in candidates]
         settings = [training.settings(model) for model in models]

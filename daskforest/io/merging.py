@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from daskforest.core.analysis.quantiles import join_leaf_samples
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.structure import Tree
+from daskforest.core.tree.structure import LEAF, Tree
 from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.packing import estimator_name
 from daskforest.graph.storing import in_memory
@@ -56,15 +56,17 @@ def merge(models: Iterable[Any]) -> Any:
     parts = [replace(model.fitted_, forest=in_memory(model.forest_)) for model in models]
     _warn_of_repeats(parts)
 
-    schema = replace(parts[0].schema, categories=_all_categories(parts))
+    schema = _joint_schema([part.schema for part in parts])
     trees = [tree for part in parts for tree in _trees_for(schema, part)]
     samples = [part.leaf_samples for part in parts if part.leaf_samples]
+    signs = parts[0].settings.monotonic
+    signs += (0,) * (schema.n_encoded - len(signs)) if signs else ()
     merged = clone(models[0]).set_params(n_estimators=len(trees), oob_score=False, store=None)
     merged.fitted_ = replace(
         parts[0],
         forest=Forest(trees),
         schema=schema,
-        settings=replace(parts[0].settings, n_categories=schema.n_categories),
+        settings=replace(parts[0].settings, n_categories=schema.n_categories, monotonic=signs),
         sample_record=None,
         too_fine=tuple(sorted({feature for part in parts for feature in part.too_fine})),
         oob_score=None,
@@ -79,12 +81,14 @@ def _traits(model: Any) -> dict[str, Any]:
     schema = fitted.schema
     return {
         "type": name,
-        "columns": schema.names or schema.n_features,
+        "columns": schema.column_names,
         "the kinds of their columns": {schema.label(at): kind for at, kind in schema.kinds.items()},
+        "the formats of their text": {schema.label(at): f for at, f in schema.formats.items()},
         "the number of outputs": fitted.target.n_outputs,
         "classes": [classes.tolist() for classes in fitted.target.classes],
         "quantiles": fitted.leaf_samples is not None,
-        "monotonic_cst": fitted.settings.monotonic,  # one free tree would break the promise
+        # One free tree would break the promise.
+        "monotonic_cst": fitted.settings.monotonic[: schema.n_features],
     }
 
 
@@ -98,21 +102,45 @@ def _warn_of_repeats(parts: list[Fitted]) -> None:
         )
 
 
-def _all_categories(parts: list[Fitted]) -> dict[int, pa.Array]:
-    return {
-        feature: pa.concat_arrays([part.schema.categories[feature] for part in parts]).unique()
-        for feature in parts[0].schema.categories
+def _joint_schema(schemas: list[Schema]) -> Schema:
+    first, zones = schemas[0], dict[int, str | None]()
+    for schema in schemas:
+        for at, _ in schema.date_parts:
+            if zones.setdefault(at, schema.zones.get(at)) != schema.zones.get(at):
+                raise ValueError(
+                    f"Cannot merge models that differ in the time zone of {first.label(at)}."
+                )
+    categories = {
+        at: pa.concat_arrays([schema.categories[at] for schema in schemas]).unique()
+        for at in first.categories
     }
+    return replace(
+        first,
+        categories=categories,
+        # Categories that were added at the end are no longer in their declared order.
+        ordered=tuple(
+            at for at in first.ordered if all(s.categories[at] == categories[at] for s in schemas)
+        ),
+        date_parts=tuple(dict.fromkeys(part for schema in schemas for part in schema.date_parts)),
+        zones={at: zone for at, zone in zones.items() if zone},
+    )
 
 
 def _trees_for(schema: Schema, part: Fitted) -> list[Tree]:
-    """The part's trees, for the codes of a larger vocabulary."""
+    """The part's trees, for larger vocabularies and more calendar parts."""
     old_codes = {
         feature: pc.index_in(categories, part.schema.categories[feature]).fill_null(-1).to_numpy()
         for feature, categories in schema.categories.items()
         if not categories.equals(part.schema.categories[feature])
     }
-    return [_recoded(tree, old_codes) if old_codes else tree for tree in part.forest.trees]
+    trees = [_recoded(tree, old_codes) if old_codes else tree for tree in part.forest.trees]
+    if part.schema.date_parts == schema.date_parts:
+        return trees
+    places = [schema.n_features + schema.date_parts.index(each) for each in part.schema.date_parts]
+    features = np.r_[: schema.n_features, places, LEAF].astype(
+        np.min_scalar_type(-schema.n_encoded)
+    )
+    return [replace(tree, feature=features[tree.feature]) for tree in trees]
 
 
 def _recoded(tree: Tree, old_codes: dict[int, np.ndarray]) -> Tree:

@@ -12,6 +12,7 @@ def _from_version_1(description: dict, sections: list[Section]) -> None:
     _rename(description, tree_keys="tree_seeds", bags="sample_record")
     _rename(description["schema"], levels="categories")
     description["schema"].update(other_labels=None, ordered=[], formats={}, date_parts=[], zones={})
+    description["parameters"]["date_parts"] = False
     _rename(description["settings"], random_cuts="random_splits")
     if description["sample_record"] is not None:
         _rename(description["sample_record"]["sampling"], n_tickets="population_size")

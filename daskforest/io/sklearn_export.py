@@ -48,6 +48,7 @@ def to_sklearn(model: Any) -> Any:
     # Every exported column is numeric, whatever categorical_features named.
     shared = (forest.get_params().keys() & model.get_params().keys()) - {"categorical_features"}
     forest.set_params(**{name: getattr(model, name) for name in shared})
+    forest.monotonic_cst = model.estimator.monotonic_cst  # scikit-learn takes no dict
     forest.n_estimators = len(forest.estimators_)
     for name in FITTED_ATTRIBUTES:
         if hasattr(model, name):

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from daskforest.graph.blocks import is_lazy
 from daskforest.tables.columns import Column, arrow_column, pandas_column
+from daskforest.tables.rasters import Raster, is_raster
 
 
 def as_table(X: Any) -> Any:
@@ -37,6 +38,10 @@ def unmasked(table: Any) -> Any:
 
 
 def _convert(X: Any) -> Any:
+    if is_raster(X):
+        return Raster.of(X).table()
+    if isinstance(X, dict) and not sp.issparse(X):  # one row, or else whole columns
+        return pd.DataFrame(X if all(map(pd.api.types.is_list_like, X.values())) else [X])
     if sp.issparse(X):
         return X if X.format in ("csr", "csc") else X.tocsr()
     if hasattr(X, "collect_schema"):  # Polars, eager or lazy

@@ -6,11 +6,13 @@ feature for each calendar part of a time column.
 
 import warnings
 from dataclasses import dataclass, field, fields
-from itertools import groupby
+from functools import cached_property
+from itertools import count, groupby
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
@@ -29,6 +31,7 @@ from daskforest.tables.columns import (
     typed_numbers,
 )
 from daskforest.tables.dates import calendar_parts
+from daskforest.tables.rasters import Raster, band_labels, is_raster
 from daskforest.tables.text import DEFAULT_FORMATS, read_text
 
 
@@ -99,9 +102,14 @@ class Schema:
         free = {at: len(each) for at, each in self.categories.items() if at not in self.ordered}
         return tuple(free.get(at, 0) for at in range(self.n_encoded)) if free else ()
 
+    @cached_property
+    def codes(self) -> dict[int, dict[str, int]]:
+        """The code of each category, for looking up a few values."""
+        return {at: dict(zip(each.to_pylist(), count())) for at, each in self.categories.items()}
+
     @property
     def _is_numbered(self) -> bool:
-        return _count_from_zero(self.other_labels or ())
+        return not self.names and _count_from_zero(self.other_labels or ())
 
     def label(self, feature: int) -> str:
         """An encoded feature's column, as a message names it."""
@@ -125,20 +133,37 @@ class Schema:
 
     def match(self, X: Any, owner: str = "the model") -> Any:
         """The training columns of X, in their order. Reads no rows, so X may be lazy."""
+        if is_raster(X):
+            return self.match_raster(X).table()
+        if isinstance(X, pd.Series):
+            X = pd.DataFrame([X.tolist()], columns=X.index)
         table = containers.as_table(X)
         if containers.is_frame(table):
             places = self.find_columns(containers.column_labels(table))
             if places is not None:
                 return containers.select(table, places)
-        if (found := containers.count_columns(table)) != self.n_features:
+        self._check_count(containers.count_columns(table), owner)
+        return table
+
+    def match_raster(self, X: Any) -> Raster:
+        """The training bands of X, in their order."""
+        labels = band_labels(X)
+        places = self.find_columns(labels, strict=True)
+        self._check_count(len(places or labels), "the model")
+        return Raster.of(X, places)
+
+    def _check_count(self, found: int, owner: str) -> None:
+        if found != self.n_features:
             raise ValueError(
                 f"X has {found} features, but {owner} is expecting {self.n_features} features "
                 "as input."
             )
-        return table
 
-    def find_columns(self, labels: list) -> list[int] | None:
-        """Where the training columns are among these; None if they go by position."""
+    def find_columns(self, labels: list, strict: bool = False) -> list[int] | None:
+        """Where the training columns are among these; None if they go by position.
+
+        Unless `strict`, they do so also where only one side's labels are text.
+        """
         wanted, spelled = self.names or self.other_labels, tuple(map(str, labels))
         if not wanted or spelled == wanted:
             return None
@@ -146,6 +171,8 @@ class Schema:
         if absent := [name for name in wanted if name not in places]:
             has_text = any(isinstance(label, str) for label in labels)
             unrelated = len(absent) == len(wanted) and has_text != bool(self.names)
+            if strict:
+                unrelated = self._is_numbered
             if unrelated or (not has_text and _count_from_zero(spelled)):
                 return None
             more = f" and {len(absent) - 10} more" if len(absent) > 10 else ""

@@ -114,7 +114,7 @@ def learn_schema(
     survey: Survey,
     count_again: Callable[[Collection[int]], Survey],
     categorical: Collection[int] = (),
-    offers_date_parts: Callable[[int], bool] = lambda _: False,
+    offers_date_parts: Callable[[Schema, int], bool] = lambda *_: False,
 ) -> Schema:
     """The schema of a table whose survey counted the `categorical` columns.
 
@@ -150,7 +150,7 @@ def learn_schema(
             schema.formats[at] = format
         if sighting.counts is not None:
             logger.info("Column %s is text, read as %ss like %s", schema.label(at), kind, format)
-        if kind == DATETIME and offers_date_parts(at):
+        if kind == DATETIME and offers_date_parts(schema, at):
             date_parts += [(at, part) for part in _varying_parts(sighting, format)]
             schema.zones.update({at: sighting.zone} if sighting.zone else {})
     return replace(schema, ordered=tuple(ordered), date_parts=tuple(date_parts))

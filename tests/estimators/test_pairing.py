@@ -194,7 +194,7 @@ def test_columns_whose_names_are_not_text_are_matched_by_name(labels):
     for later in (swapped, dd.from_pandas(swapped, 2), X.to_numpy(), pd.DataFrame(X.to_numpy())):
         assert_array_equal(np.asarray(model.predict(later)), model.predict(X))
     with pytest.raises(ValueError, match="lacks columns"):
-        model.predict(swapped.iloc[:, :1].assign(other=1))
+        model.predict(X.set_axis([labels[1], 7], axis=1))
 
 
 def test_masks_are_never_dropped():

@@ -1,0 +1,52 @@
+"""A single row, encoded value by value: going column by column takes ten times as long."""
+
+import datetime as dt
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from daskforest.tables import containers
+from daskforest.tables.columns import CATEGORY, arrow_column, fits_float32
+from daskforest.tables.schema import Schema
+
+_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+_TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
+
+
+def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
+    """What `schema.encode` would give, or None unless X is one row of everyday values."""
+    if isinstance(X, pd.DataFrame) and len(X) == 1:
+        labels, values = containers.column_labels(X), X.to_numpy(object)[0].tolist()
+    elif isinstance(X, pd.Series):
+        labels, values = X.index.tolist(), X.tolist()
+    elif isinstance(X, dict):
+        labels, values = list(X), list(X.values())
+    else:
+        return None
+    if (places := schema.find_columns(labels)) is not None:
+        values = [values[place] for place in places]
+    if len(values) != schema.n_features:
+        return None
+    kinds = schema.kinds
+    features: list = [
+        value if type(value) in _NUMBERS and at not in kinds else _encode_value(schema, at, value)
+        for at, value in enumerate(values)
+    ]
+    if None in features:
+        return None
+    row = np.array([features], np.float64)
+    if schema.date_parts:
+        row = np.column_stack([row, *schema.encode_date_parts(row.T)])
+    return row.astype(np.float32) if fits_float32(row) else row
+
+
+def _encode_value(schema: Schema, at: int, value: Any) -> float | None:
+    if pd.isna(value) is True:
+        return np.nan
+    if schema.kinds.get(at) == CATEGORY:
+        return schema.codes[at].get(str(value)) if type(value) in (str, int, np.int64) else None
+    if type(value) not in _TIMES_AND_TEXT or getattr(value, "nanosecond", 0):
+        return None
+    return schema.encode_column(at, arrow_column(pa.array([value]), schema.label(at)))[0]
