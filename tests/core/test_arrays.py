@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from daskforest.core.arrays.binning import guide_space, locate, prepare_guide
-from daskforest.core.arrays.machine import ENTRANTS, buffer
+from daskforest.core.arrays.machine import buffer
 from daskforest.core.arrays.moving import partition
 from daskforest.core.jit import kernel
-from daskforest.core.tree.simd import tournament
 
 
 def padded(values, dtype):
@@ -25,11 +24,6 @@ def compiled_partition(keys, n, cut, pairs, out):
 def compiled_locate(values, n, grid, out):
     prepare_guide(grid[0], grid[1], grid[2])
     locate(values, n, grid, 1, out)
-
-
-@kernel
-def compiled_tournament(values, n, rounds, out):
-    tournament(values, 3, n, rounds, out)
 
 
 @pytest.mark.parametrize("cut", [0, 4, 9])
@@ -59,15 +53,3 @@ def test_values_are_located_on_and_beside_any_edges(spread, n_edges):
     compiled_locate(values, len(values), grid, found)
     locate(values, len(values), grid, 1, expected)
     np.testing.assert_array_equal(found, expected)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_tournament_has_the_same_winners(dtype):
-    rng, n = np.random.default_rng(0), 101
-    values = padded(rng.choice([0, 1, 2, 3, np.nan], 500), dtype)
-    bars = rng.choice([0, 1, 2], ENTRANTS).astype(dtype)
-    rounds = rng.integers(0, 350, ENTRANTS), bars, np.arange(2 * ENTRANTS, dtype=np.uint32)
-    found, expected = buffer(2, n, dtype=np.uint32)
-    compiled_tournament(values, n, rounds, found)
-    tournament(values, 3, n, rounds, expected)
-    np.testing.assert_array_equal(found[:n], expected[:n])

@@ -1,31 +1,46 @@
+import os
 import pickle
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 import scipy.sparse
 
+from daskforest.core.jit import kernel
+from daskforest.core.tree import addresses, batch_predictor, batches, simd
+from daskforest.core.tree import forest as forest_module
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.settings import TreeSettings
 from tests import reference
 from tests.core.problems import awkward_features, grow, problem, sampler_for
 
 
+@pytest.fixture(params=["rows", "batches"])
+def each_walk(request, monkeypatch):
+    monkeypatch.setattr(Forest, "_batches_pay", lambda *_: request.param == "batches")
+
+
+@cache
 def forest_for(criterion, seed):
     X, y, _, n_classes = problem(criterion, seed, 500)
     y[X[:, 3] % 3 == 0] = 0
-    levels = (0, 0, 2, 7, 200, 0, 0, 0, 0)
-    settings = TreeSettings(criterion, 3, n_classes, levels, min_samples_split=5)
-    # Enough trees that their tops are tested by column; a slice of them has too few.
-    return Forest(grow(X, y, settings, sampler_for(500), key) for key in range(8))
+    n_categories = (0, 0, 2, 7, 200, 0, 0, 0, 0)
+    settings = TreeSettings(criterion, 3, n_classes, n_categories, min_samples_split=5)
+    return Forest(grow(X, y, settings, sampler_for(500), tree_seed) for tree_seed in range(8))
 
 
 @pytest.mark.parametrize("criterion", ["gini", "squared_error"])
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_walk_follows_the_stored_trees(criterion, seed, dtype):
+def test_the_walk_follows_the_stored_trees(criterion, seed, dtype, each_walk):
     forest = forest_for(criterion, seed)
-    X = awkward_features(np.random.default_rng(9), 700, gaps=seed < 2).astype(dtype)
+    X = awkward_features(np.random.default_rng(9), 700, seed < 2).astype(dtype)
     leaves = np.array([reference.leaves(tree, X) for tree in forest.trees])
     values = [tree.node_values()[at] for tree, at in zip(forest.trees, leaves, strict=True)]
     for rows in (X, np.asfortranarray(X), scipy.sparse.csr_array(X)):
@@ -40,10 +55,167 @@ def test_the_walk_follows_the_stored_trees(criterion, seed, dtype):
 
 @pytest.mark.parametrize("threshold", [0.1, -0.1, 0.0, 1e-60, -1e-60, 1e60, -1e60, 3.0, -np.inf])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_values_beside_a_threshold_go_the_right_way(threshold, dtype):
+def test_values_beside_a_threshold_go_the_right_way(threshold, dtype, each_walk):
     stump = grow(np.array([[0.0], [1.0]]), np.array([0, 1]), TreeSettings("gini", 1, (2,)))
     forest = Forest([replace(stump, threshold=np.array([threshold]))])
     with np.errstate(over="ignore"):
         near = dtype(threshold)
         x = np.array([np.nextafter(near, -np.inf), near, np.nextafter(near, np.inf)], dtype)
     assert forest.predict(x[:, None])[:, 1].tolist() == (x.astype(float) > threshold).tolist()
+
+
+@pytest.mark.parametrize("as_table", [np.asarray, scipy.sparse.csr_array])
+def test_many_groups_and_batches_change_nothing(as_table, each_walk, monkeypatch):
+    X, y, _, _ = problem("squared_error", 1, 3000)
+    settings = TreeSettings("squared_error", 3, (), (0, 0, 2, 7, 200, 0, 0, 0, 0))
+    forest = Forest(grow(X, y, settings, sampler_for(3000), seed) for seed in range(2))
+    assert forest.trees[0].n_nodes > 2 * batch_predictor._CHUNK
+    X = awkward_features(np.random.default_rng(9), 3 * batch_predictor.GROUP + 5)
+    X[:4000] = np.nan_to_num(X[:4000])  # only the last batch has missing values
+    monkeypatch.setattr(batches, "_MOST_CELLS", 9 * 2 * batch_predictor.GROUP)
+    monkeypatch.setattr(forest_module, "_CACHED_CELLS", 9000)
+    expected = sum(tree.node_values()[reference.leaves(tree, X)] for tree in forest.trees) / 2
+    np.testing.assert_array_equal(forest.predict(as_table(X)), expected)
+
+
+def test_lone_leaves_and_no_rows(each_walk):
+    leaf = grow(np.zeros((2, 3)), np.array([1.0, 2.0]), TreeSettings("squared_error", 1, ()))
+    forest = Forest([leaf, leaf])
+    assert forest.predict(np.ones((70, 3))).tolist() == [[1.5]] * 70
+    assert not forest.leaves(np.ones((70, 3))).any()
+    assert forest.predict(np.ones((0, 3))).shape == (0, 1)
+
+
+def test_unknown_categories_are_missing(each_walk):
+    tree = replace(
+        forest_for("squared_error", 1).trees[0],
+        ordered_features=np.array([3]),
+        category_count=np.array([7]),
+        category_position=np.array([4, 0, -1, 2, 5, 1, 3]),
+    )
+    assert 3 in tree.feature
+    X = awkward_features(np.random.default_rng(0), 300)
+    X[:100, 3] = np.resize([-1, 7, 1e30, np.inf], 100)
+    missing = X.copy()
+    missing[:100, 3] = np.nan
+    missing[X[:, 3] == 2, 3] = np.nan
+    np.testing.assert_array_equal(Forest([tree]).leaves(X)[:, 0], reference.leaves(tree, missing))
+
+
+def test_arrays_of_any_type_and_stride_are_walked(each_walk):
+    forest, X = forest_for("gini", 2), awkward_features(np.random.default_rng(0), 100)
+
+    def awkward(array):
+        return (
+            array.repeat(2)[::2] if array.dtype == bool else array.astype(f">{array.dtype.str[1:]}")
+        )
+
+    odd = Forest(
+        replace(tree, **{name: awkward(array) for name, array in tree.arrays().items()})
+        for tree in forest.trees
+    )
+    np.testing.assert_array_equal(odd.predict(X), forest.predict(X))
+
+
+def test_mean_depth_is_that_of_the_training_rows():
+    tree = forest_for("gini", 0).trees[0]
+    expected = np.average(tree.node_depths()[~tree.is_split], weights=tree.leaf_rows)
+    assert tree.mean_depth() == pytest.approx(expected)
+
+
+def test_a_prediction_leaves_no_second_copy_of_the_trees(each_walk):
+    X = np.random.default_rng(0).random((5000, 3))
+    tree = grow(X, X.sum(axis=1), TreeSettings("squared_error", 3, ()))
+    forest = Forest([tree] * 4)
+    forest[:].predict(X[:100])  # compiles
+    tracemalloc.start()
+    forest.predict(X[:100])
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 0.05 * sys.getsizeof(forest)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_during_the_first_prediction_predicts(monkeypatch):
+    forest, X = forest_for("gini", 0)[:], awkward_features(np.random.default_rng(0), 5)
+    expected, lay_out = forest[:].predict(X), forest_module.lay_out
+    started, forked = threading.Event(), threading.Event()
+
+    def wait_for_the_fork(*arguments):
+        if not started.is_set():
+            started.set()
+            forked.wait(60)
+        return lay_out(*arguments)
+
+    monkeypatch.setattr(forest_module, "lay_out", wait_for_the_fork)
+    thread = threading.Thread(target=forest.predict, args=[X])
+    thread.start()
+    started.wait(60)
+    if (child := os.fork()) == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)
+            os._exit(0 if np.array_equal(forest.predict(X), expected) else 1)
+        finally:
+            os._exit(2)
+    forked.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+UNCOMPILED = """
+import pickle, sys
+forest, X = pickle.load(sys.stdin.buffer)
+results = []
+for in_batches in (False, True):
+    forest._batches_pay = lambda *_: in_batches
+    results.append(forest.predict(X))
+pickle.dump(results, sys.stdout.buffer)
+"""
+
+
+def test_both_walks_run_uncompiled():
+    forest = forest_for("gini", 2)[:2]
+    X = awkward_features(np.random.default_rng(0), 70).astype(np.float32)
+    run = subprocess.run(
+        [sys.executable, "-c", UNCOMPILED],
+        input=pickle.dumps((forest, X)),
+        env={**os.environ, "NUMBA_DISABLE_JIT": "1"},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    np.testing.assert_array_equal(pickle.loads(run.stdout), [forest.predict(X)] * 2)
+
+
+@kernel
+def compiled_set_aside(lists):
+    return simd.set_aside(lists, 3, 1, 2)
+
+
+def test_set_aside_does_what_its_numpy_form_does():
+    for bits in range(2**simd.LANES):
+        found = np.arange(1, 49, dtype=np.int32).reshape(4, 12)
+        found[1, 3:] *= 1 - 2 * (bits >> np.arange(9) & 1)
+        expected = found.copy()
+        assert compiled_set_aside(found) == simd.set_aside_in_numpy(expected, 3, 1, 2)
+        np.testing.assert_array_equal(found, expected)
+
+
+@kernel
+def compiled_copy(handle, is_real, integers, reals):
+    if is_real:
+        addresses.copy_reals(handle, 1, reals)
+    else:
+        addresses.copy_integers(handle, 1, integers)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", "i2", "u4", "i4", "i8", "f2", "f4", "f8"])
+def test_a_handle_reads_what_numpy_does(dtype):
+    array = np.random.default_rng(0).integers(-60_000, 60_000, 100)
+    array = (abs(array) if dtype[0] == "u" else array).astype(dtype)
+    for kind in [addresses.REALS] + [addresses.INTEGERS] * (dtype[0] != "f"):
+        copies, integers, reals = [], np.zeros(99, np.int32), np.zeros(99)
+        is_real = kind is addresses.REALS
+        compiled_copy(addresses.handle_of(array, kind, copies), is_real, integers, reals)
+        np.testing.assert_array_equal(reals if is_real else integers, array[1:])

@@ -1,9 +1,20 @@
-"""Level codes as one tree sees them."""
+"""Category codes as one tree sees them."""
 
 import numpy as np
 
+from daskforest.core.jit import kernel
+from daskforest.core.tree.routing import category_position, describe_orders
+
 
 def in_tree_order(codes: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Each level's position; NaN if it is missing, or if its position is negative."""
-    places = np.append(np.where(positions < 0, np.nan, positions), np.nan)
-    return places[np.where((codes >= 0) & (codes < len(positions)), codes, -1).astype(np.intp)]
+    """Each code's `category_position`."""
+    copies: list[np.ndarray] = []
+    places = np.array(codes, np.float64, order="C")
+    _replace_codes(places.ravel(), describe_orders(positions, np.array([len(positions)]), copies))
+    return places
+
+
+@kernel
+def _replace_codes(codes: np.ndarray, orders: np.ndarray) -> None:
+    for i in range(len(codes)):
+        codes[i] = category_position(codes[i], orders[0])

@@ -1,73 +1,60 @@
 """Trees together, and the rows that are fed to them."""
 
-import math
-import threading
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskforest.core.jit import read_only
-from daskforest.core.tree.layout import Extent, Layout, lay_out, measure_trees
-from daskforest.core.tree.predictor import Top, top_space, walk, walking_space
+from daskforest.core.tree import batch_predictor
+from daskforest.core.tree.batches import batch_rows, batches, even_slices
+from daskforest.core.tree.layout import Layout, lay_out
+from daskforest.core.tree.predictor import WALK, WALKS_AT_ONCE, walk_rows
 from daskforest.core.tree.structure import Tree
 
-_TILE_ROWS = 2**16  # go through one tree while it is in cache
-_TILE_CELLS = 2**20
-_NARROW, _WIDE = np.dtype(np.float32), np.dtype(np.float64)
-_NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty(0), np.empty((0, 0), "i4")
+_NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty((0, 0)), np.empty((0, 0), "i4")
+_CACHED_CELLS = 2**18
+# What a batch costs, in units of what it saves on one step of one row.
+_NODE_COST, _CELL_COST, _TREE_COST, _CALL_COST = 0.4, 0.2, 1000, 15_000
 
 
-class _Layouts:
-    """A forest's layouts, made on first use and shared with its slices."""
-
-    def __init__(self, trees: tuple[Tree, ...]) -> None:
-        self._trees, self._lock = trees, threading.Lock()
-        self._made: dict[np.dtype, Layout] = {}
-
-    @cached_property
-    def extent(self) -> Extent:
-        return measure_trees(self._trees)
-
-    def of(self, dtype: np.dtype) -> Layout:
-        with self._lock:
-            if dtype not in self._made:
-                self._made[dtype] = lay_out(self._trees, self.extent, dtype)
-            return self._made[dtype]
+class _Prepared(NamedTuple):
+    layout: Layout
+    copies: list[np.ndarray]  # which the layout may point into
+    n_nodes: int
 
 
 class Forest:
     """An immutable sequence of trees. X is a float32 or float64 matrix, dense or sparse."""
 
+    # Found on first use. Racing threads find the same, so there is no lock for a fork to inherit.
+    _prepared: _Prepared | None = None
+    _mean_depth: float | None = None
+    _size: int | None = None
+
     def __init__(self, trees: Iterable[Tree]) -> None:
         self.trees = tuple(trees)
-        self._layouts, self._first = _Layouts(self.trees), 0
 
     def __len__(self) -> int:
         return len(self.trees)
 
     def __getitem__(self, span: slice) -> "Forest":
-        part, (start, _, stride) = Forest(self.trees[span]), span.indices(len(self))
-        if stride == 1:
-            part._layouts, part._first = self._layouts, self._first + start
-        return part
+        return Forest(self.trees[span])
 
     def __reduce__(self) -> tuple:
         return Forest, (self.trees,)
 
     def __sizeof__(self) -> int:
+        if self._size is None:
+            self._size = sum(tree.__sizeof__() for tree in self.trees)
         return self._size
 
-    @cached_property
-    def _size(self) -> int:
-        return sum(tree.__sizeof__() for tree in self.trees)
-
-    @cached_property
+    @property
     def mean_depth(self) -> float:
         """Of the first tree's training rows."""
-        tree = self.trees[0]
-        return float(np.average(tree.node_depths()[~tree.is_split], weights=tree.leaf_rows))
+        if self._mean_depth is None:
+            self._mean_depth = self.trees[0].mean_depth()
+        return self._mean_depth
 
     @property
     def width(self) -> int:
@@ -92,78 +79,43 @@ class Forest:
         self.add_values(X, sums)
         return np.divide(sums, len(self), out=sums)
 
+    def _prepare(self) -> _Prepared:
+        if self._prepared is None:
+            copies: list[np.ndarray] = []
+            layout = lay_out(self.trees, copies)
+            self._prepared = _Prepared(layout, copies, int(layout.trees["n_nodes"].sum()))
+        return self._prepared
+
     def _walk(self, X: Any, mask: np.ndarray | None, sums: np.ndarray, leaves: np.ndarray) -> None:
-        extent, space = self._layouts.extent, walking_space()
-        if X.shape[1] < extent.n_used:
-            raise ValueError(f"The trees need {extent.n_used} features, but X has {X.shape[1]}.")
-        trees = self._first, self._first + len(self)
-        tiles = _dense_tiles if isinstance(X, np.ndarray) else _sparse_tiles
-        tops: dict[np.dtype, Top] = {}
-        for rows, tile, gaps in tiles(X, extent):
-            if tile.dtype not in tops:  # no later tile is longer
-                tops[tile.dtype] = top_space(len(tile), extent.n_used, len(self), tile.dtype)
-            block = read_only(tile), tile if extent.n_spare else np.empty((0, 0), tile.dtype), gaps
-            picks = _NO_MASK if mask is None else mask[:, rows].copy()
-            walk(
-                self._layouts.of(tile.dtype),
-                trees,
-                block,
-                picks,
-                sums[rows].ravel(),
-                leaves[rows],
-                space,
-                tops[tile.dtype],
-            )
+        prepared = self._prepare()
+        layout, n_needed = prepared.layout, len(prepared.layout.column_of)
+        if X.shape[1] < n_needed:
+            raise ValueError(f"The trees need {n_needed} features, but X has {X.shape[1]}.")
+        if X.shape[0] == 0:
+            return
+        if X.dtype not in (np.float32, np.float64):
+            X = X.astype(np.float64)
+        if is_sparse := not isinstance(X, np.ndarray):
+            X = X.tocsr()[:, layout.features]
+            X.sum_duplicates()
 
+        def outputs(rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            return _NO_MASK if mask is None else mask[:, rows].copy(), sums[rows], leaves[rows]
 
-def _row_slices(n_rows: int, n_columns: int) -> list[slice]:
-    size = min(max(_TILE_CELLS // n_columns, 80), _TILE_ROWS)
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
+        if self._batches_pay(prepared, X.shape[0], is_sparse):
+            tree = batch_predictor.space_for_tree(layout, X.dtype)
+            walks, busy = batch_predictor.space_for_walks(), batch_predictor.space_for_busy()
+            for rows, batch in batches(layout, X):
+                batch_predictor.walk_batch(layout, batch, *outputs(rows), tree, walks, busy)
+        else:
+            space = np.empty(WALKS_AT_ONCE, WALK), np.empty(WALKS_AT_ONCE, np.uint32)
+            for rows in even_slices(X.shape[0], 1 + _CACHED_CELLS // len(layout.features)):
+                some = np.ascontiguousarray(X[rows].toarray() if is_sparse else X[rows])
+                walk_rows(layout, read_only(some), is_sparse, *outputs(rows), *space)
 
-
-def _in_word_type(values: np.ndarray, extent: Extent) -> np.ndarray:
-    """C-ordered, and float32 wherever that changes nothing."""
-    if extent.fits_32_bits:
-        if values.dtype == _NARROW:
-            return np.ascontiguousarray(values)
-        with np.errstate(over="ignore"):
-            if not _is_rounded(values[:1].astype(_NARROW), values[:1]):  # most fail at once
-                narrow = values.astype(_NARROW, order="C")
-                if len(values) == 1 or not _is_rounded(narrow, values):
-                    return narrow
-    return np.ascontiguousarray(values, _WIDE)
-
-
-def _is_rounded(narrow: np.ndarray, values: np.ndarray) -> bool:
-    return bool(np.count_nonzero(narrow != values) > np.count_nonzero(narrow != narrow))
-
-
-def _dense_tiles(X: np.ndarray, extent: Extent) -> Iterator[tuple[slice, np.ndarray, bool]]:
-    for rows in _row_slices(*X.shape):
-        tile = _in_word_type(X[rows], extent)
-        gaps = math.isnan(np.maximum.reduce(tile, None))
-        if extent.n_spare:
-            spare = np.empty((len(tile), extent.n_spare), tile.dtype)
-            tile = np.concatenate([tile[:, : extent.n_used], spare], axis=1)
-        yield rows, tile, gaps
-
-
-def _sparse_tiles(X: Any, extent: Extent) -> Iterator[tuple[slice, np.ndarray, bool]]:
-    """A few rows at a time are written into one matrix of zeros, and rubbed out again."""
-    X = X.tocsr()
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    data, n_columns = _in_word_type(X.data, extent), X.shape[1] + extent.n_spare
-    gaps, slices = bool(np.isnan(data).any()), _row_slices(X.shape[0], n_columns)
-    # Most rows take the same turns, so a column's values belong together.
-    zeros = np.zeros((min(slices[0].stop, X.shape[0]) if slices else 0, n_columns), data.dtype, "F")
-    for rows in slices:
-        ends = X.indptr[rows.start : rows.stop + 1]
-        entries, size = slice(ends[0], ends[-1]), len(ends) - 1
-        tile = zeros.ravel("F")[: size * n_columns].reshape((size, n_columns), order="F")
-        cells = np.repeat(np.arange(len(tile)), np.diff(ends)), X.indices[entries]
-        tile[cells] = data[entries]
-        yield rows, tile, gaps
-        tile[cells] = 0
-        tile[:, extent.n_used : extent.n_used + extent.n_spare] = 0
+    def _batches_pay(self, prepared: _Prepared, n_rows: int, is_sparse: bool) -> bool:
+        n_rows = min(n_rows, batch_rows(prepared.layout))
+        cost = _CALL_COST + _TREE_COST * len(self) + _NODE_COST * prepared.n_nodes
+        if not is_sparse:
+            cost += _CELL_COST * n_rows * len(prepared.layout.features)
+        return n_rows >= batch_predictor.ROUND and n_rows * len(self) * self.mean_depth > cost

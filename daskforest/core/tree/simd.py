@@ -1,72 +1,64 @@
-"""The vector instructions of the walk, in portable LLVM."""
+"""The one vector operation of the walk that Numba does not find by itself, in portable LLVM."""
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
 from numba.extending import intrinsic
 
-from daskforest.core.jit import compiled_as
-
-PADDING = 64
-ENTRANTS, KNOCKOUT_LANES = 32, 16
-_intrinsic: Any = intrinsic  # callers leave out the first argument, the typing context
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
-
-
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, to: Any = None) -> Any:
-    """The address of the `index`-th element of a contiguous array, counted flat."""
-    pointer = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-    return pointer if to is None else builder.bitcast(pointer, to.as_pointer())
+LANES = 8
+_INT8, _INT32, _INT64 = map(ir.IntType, (8, 32, 64))
+_VECTOR = ir.VectorType(_INT32, LANES)
+# For each set of lanes, written as bits: those lanes, and then the others.
+_IS_OTHER = ~np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1
+_ORDERS = np.argsort(_IS_OTHER, kind="stable").astype(np.uint8).tobytes()
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
+def set_aside_in_numpy(lists: np.ndarray, start: int, n_kept: int, n_aside: int) -> int:
+    """Part LANES pairs by the sign of their second members. Returns how many are negative.
 
-
-@_intrinsic
-def knock_out(_: Any, values: Any, first: Any, rounds: Any, out: Any, place: Any) -> Any:
-    """KNOCKOUT_LANES items of `tournament`, from `first` in the flat `values`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        tables = list(zip(rounds, cgutils.unpack_tuple(builder, args[2]), strict=True))
-        floats = ir.VectorType(context.get_value_type(values.dtype), KNOCKOUT_LANES)
-
-        def winner(match: int) -> Any:
-            def entry(table: int, at: int) -> Any:
-                return builder.load(_pointer(context, builder, *tables[table], _I64(at)))
-
-            if match >= ENTRANTS:
-                return _spread(builder, entry(2, match), KNOCKOUT_LANES)
-            first, second = winner(2 * match), winner(2 * match + 1)
-            at = builder.add(entry(0, match), args[1])
-            ours = builder.load(_pointer(context, builder, values, args[0], at, floats), align=4)
-            bar = _spread(builder, entry(1, match), KNOCKOUT_LANES)
-            return builder.select(builder.fcmp_ordered("<=", ours, bar), first, second)
-
-        result = winner(1)
-        builder.store(result, _pointer(context, builder, out, args[3], args[4], result.type), 4)
-
-    return types.none(values, types.int64, rounds, out, types.int64), generate
-
-
-def _tournament(values: np.ndarray, first: int, n: int, rounds: tuple, out: np.ndarray) -> None:
-    for start in range(0, n, KNOCKOUT_LANES):
-        knock_out(values, first + start, rounds, out, start)
-
-
-@compiled_as(_tournament)
-def tournament(values: np.ndarray, first: int, n: int, rounds: tuple, out: np.ndarray) -> None:
-    """For each of n items i, the winner of match 1.
-
-    `rounds` is (offsets, bars, entrants). Match m goes to the winner of match 2m if
-    `values[offsets[m] + first + i] <= bars[m]`, and otherwise to that of 2m + 1. From ENTRANTS
-    on, the winner is `entrants[m]`.
+    The pairs come from the first two lines of `lists` (int32), at `start`. They go back there
+    at `n_kept`, or if negative to the next two at `n_aside`; the rest of each vector is filler.
     """
-    (offsets, bars, entrants), match = rounds, np.ones(n, np.intp)
-    while match[0] < ENTRANTS:
-        match = 2 * match + ~(values[offsets[match] + first + np.arange(n)] <= bars[match])
-    out[:n] = entrants[match]
+    pairs = lists[:2, start : start + LANES].copy()
+    is_negative = pairs[1] < 0
+    lists[:2, n_kept : n_kept + LANES] = pairs[:, np.argsort(is_negative, kind="stable")]
+    lists[2:4, n_aside : n_aside + LANES] = pairs[:, np.argsort(~is_negative, kind="stable")]
+    return int(is_negative.sum())
+
+
+def _generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    lists = context.make_array(signature.args[0])(context, builder, args[0])
+    start, n_kept, n_aside = args[1:]
+    orders = context.insert_const_bytes(builder.module, _ORDERS, "lane_orders")
+    orders = builder.bitcast(orders, ir.VectorType(_INT8, LANES).as_pointer())
+
+    def vector_at(line: int, index: Any) -> Any:
+        first = builder.mul(builder.extract_value(lists.shape, 1), _INT64(line))
+        address = builder.gep(lists.data, [builder.add(first, index)])
+        return builder.bitcast(address, _VECTOR.as_pointer())
+
+    def store_chosen(bits: Any, first_line: int, index: Any) -> None:
+        order = builder.load(builder.gep(orders, [builder.zext(bits, _INT64)]), align=1)
+        order = builder.zext(order, _VECTOR)
+        for line, values in enumerate(pairs, first_line):
+            result = _VECTOR(None)
+            for lane in map(_INT32, range(LANES)):  # LLVM knows this as one permutation
+                value = builder.extract_element(values, builder.extract_element(order, lane))
+                result = builder.insert_element(result, value, lane)
+            builder.store(result, vector_at(line, index), align=4)
+
+    pairs = [builder.load(vector_at(line, start), align=4) for line in (0, 1)]
+    negative = builder.bitcast(builder.icmp_signed("<", pairs[1], _VECTOR(None)), _INT8)
+    store_chosen(builder.not_(negative), 0, n_kept)
+    store_chosen(negative, 2, n_aside)
+    return builder.ctpop(builder.zext(negative, _INT64))
+
+
+@intrinsic
+def _set_aside(_: Any, lists: Any, start: Any, n_kept: Any, n_aside: Any) -> Any:
+    return types.int64(lists, types.int64, types.int64, types.int64), _generate
+
+
+set_aside: Any = set_aside_in_numpy if config.DISABLE_JIT else _set_aside  # type: ignore[attr-defined]

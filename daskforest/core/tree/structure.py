@@ -83,6 +83,19 @@ class Tree:
         sizes = [1] + [2 * len(splits) for splits, _ in self.splits_by_depth()]
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    def mean_depth(self) -> float:
+        """Of the leaves that the tree's own rows reach."""
+        start, stop, first_leaf, total = 0, 1, 0, 0
+        below = n_rows = int(self.leaf_rows.sum())
+        while start < stop:  # the nodes of one depth
+            n_splits = np.count_nonzero(self.feature[start:stop] != LEAF)
+            n_leaves = stop - start - n_splits
+            below -= int(self.leaf_rows[first_leaf : first_leaf + n_leaves].sum())
+            total += below
+            first_leaf += n_leaves
+            start, stop = stop, stop + 2 * n_splits
+        return total / n_rows
+
     def node_rows(self) -> np.ndarray:
         return self._sum_up(self.leaf_rows.astype(np.int64))
 
