@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,10 @@ DECIMAL_COMMA, THOUSANDS_COMMA = "1.234,5", "1,234.5"
 def tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without what cannot be seen: outer spaces, odd kinds of space, and split accents."""
     if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFC"), r"\p{Zs}", " ")
+        distinct = text.unique().drop_null()  # older releases of Arrow do not compose accents
+        composed = pa.array([normalize("NFC", value) for value in distinct.to_pylist()], text.type)
+        composed = pc.replace_substring_regex(composed, r"\p{Zs}", " ")
+        text = pc.take(composed, pc.index_in(text, distinct))
     return pc.utf8_trim(text, " \t\r\n\0\u200b\ufeff")
 
 

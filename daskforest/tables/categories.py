@@ -110,10 +110,10 @@ def _warn_unused(label: str, reason: str) -> None:
 
 
 def warn_of_lookalikes(distinct: pa.Array, owner: str) -> None:
-    """Values that differ only in case, in outer spaces or in how an accent is encoded."""
+    """Values that differ only in case, outer spaces, or the form of an accent or apostrophe."""
     plain = pc.utf8_lower(pc.utf8_trim_whitespace(distinct))
     if pc.string_is_ascii(plain).false_count:
-        plain = pc.utf8_normalize(plain, "NFKD")
+        plain = pc.replace_substring(pc.utf8_normalize(plain, "NFKD"), "’", "'")
     counts = pc.value_counts(plain)
     if len(counts) < len(distinct):
         repeated = counts.field("values")[int(np.argmax(counts.field("counts")))]

@@ -198,6 +198,9 @@ def test_categories_that_look_alike_are_pointed_out(shell, rows):
     write(csv(rows).replace("Oslo", "OSLO", 1))
     shell.train("saved.csv")
     assert "both 'OSLO' and 'Oslo'" in shell.err
+    write(csv(rows).replace("Oslo", "O’slo", 1).replace("Oslo", "O'slo"))
+    shell.train("saved.csv")
+    assert "O’slo" in shell.err
 
 
 def test_folders_and_globs_are_read_in_natural_order(shell, rows):
