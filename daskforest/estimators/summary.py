@@ -8,6 +8,8 @@ import numpy as np
 from dask.utils import format_bytes
 
 from daskforest.storage.forest import leaf_counts, size_of
+from daskforest.tables.schema import Schema
+from daskforest.tables.targets import Target
 
 MOST_LISTED = 5
 
@@ -25,8 +27,21 @@ class SummaryMixin:
         return {"text/plain": repr(self), **html}
 
 
-def feature_names(schema: Any) -> list[str]:
-    return list(schema.names or (f"x{feature}" for feature in range(schema.n_features)))
+def feature_names(schema: Schema) -> list[str]:
+    return schema.column_names
+
+
+def output_names(target: Target) -> list[str]:
+    """A name for each of a forest's value columns: its outputs, or their classes."""
+    outputs = list(target.names or (f"y{output}" for output in range(target.n_outputs)))
+    if target.n_outputs == 1:
+        return list(
+            map(str, target.classes[0] if target.classes else target.names or ["prediction"])
+        )
+    if not target.classes:
+        return outputs
+    by_output = zip(outputs, target.classes, strict=True)
+    return [f"{output}: {label}" for output, labels in by_output for label in labels]
 
 
 def _as_html(model: Any) -> str:
@@ -39,9 +54,9 @@ def _as_html(model: Any) -> str:
 
 
 def _facts(model: Any) -> dict[str, str]:
+    """No importances: those that need no rows favour columns of many values, even of noise."""
     fitted, forest = model.fitted_, model.forest_
-    leaves = np.mean(leaf_counts(forest))
-    size = format_bytes(size_of(forest))
+    leaves, size = np.mean(leaf_counts(forest)), format_bytes(size_of(forest))
     facts = {"Trees": f"{len(forest):,}, of {leaves:,.0f} leaves on average ({size})"}
     if fitted.sample_record is not None:
         facts["Rows"] = f"{fitted.sample_record.n_rows:,}"
@@ -51,10 +66,8 @@ def _facts(model: Any) -> dict[str, str]:
     if fitted.target.classes:
         facts["Classes"] = "; ".join(map(_some_of, fitted.target.classes))
     if fitted.oob_score is not None:
-        facts["Out-of-bag score"] = f"{fitted.oob_score:.4f}"
-    names, shares = feature_names(fitted.schema), model.feature_importances_
-    top = np.argsort(-shares, kind="stable")[:MOST_LISTED]
-    facts["Most impurity removed"] = ", ".join(f"{names[at]} {shares[at]:.0%}" for at in top)
+        scorer = f" ({model.oob_score})" if isinstance(model.oob_score, str) else ""
+        facts["Out-of-bag score"] = f"{fitted.oob_score:.4f}{scorer}"
     facts["Plan"] = fitted.plan.kind
     return facts
 

@@ -3,41 +3,175 @@
 from functools import partial
 from typing import Any
 
+import dask
+import numpy as np
+import pandas as pd
+
 from daskforest.core.analysis.shap import (
     TILE_ROWS,
-    expected_value,
+    mean_leaf_value,
     mean_shap_values,
     sum_shap_values,
 )
+from daskforest.estimators.base import BaseForest
 from daskforest.estimators.prediction import map_rows
-from daskforest.graph.mapping import TASK_WALKS
+from daskforest.estimators.summary import output_names
+from daskforest.graph.blocks import is_lazy
+from daskforest.graph.mapping import TASK_WALKS, map_forest
 from daskforest.inspection.out_of_bag import check_is_forest
+from daskforest.tables.columns import DATETIME, DURATION
+from daskforest.tables.decoding import beside_rows, record_type
+from daskforest.tables.schema import Schema
+
+SECONDS_A_YEAR = 365.2425 * 24 * 3600
 
 
-def shap_values(model: Any, X: Any) -> Any:
-    """Exact path-dependent SHAP values: rows x features, with a last axis for classes or outputs.
+def shap_values(model: BaseForest, X: Any) -> Any:
+    """Exact path-dependent SHAP values: what each column adds to each row's prediction.
 
-    A row's values and `shap_base_value(model)` add up to its prediction or probabilities.
-    The result is lazy for Dask input.
+    Parameters
+    ----------
+    model : forest
+        A fitted forest.
+    X : table
+        Any table that `predict` takes.
+
+    Returns
+    -------
+    array
+        Rows x features, with a last axis for classes or for several outputs; lazy for Dask input.
+        A row's values and `shap_base_value(model)` add up to its prediction or probabilities.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestClassifier, shap_values
+    >>> model = RandomForestClassifier(bootstrap=False).fit([[0, 5], [1, 5]], ["no", "yes"])
+    >>> shap_values(model, [[1, 5]])[..., 1].round(6)
+    array([[0.5, 0. ]])
     """
     check_is_forest(model)
     forest, schema = model.forest_, model._fitted.schema
-    # A row visits every node, each at about the cost of a walk, but tasks should fill their tiles.
-    cost = min(forest.trees[0].n_nodes, TASK_WALKS / (len(forest) * 2 * TILE_ROWS))
+    shape = _row_shape(model)
     return map_rows(
         model,
         X,
-        sum_shap_values,
+        partial(sum_shap_values, schema.source_columns),
         partial(mean_shap_values, len(forest)),
-        shape=(schema.n_features,) if forest.width == 1 else (schema.n_features, forest.width),
-        columns=list(schema.names) if schema.names and forest.width == 1 else None,
-        cost=cost,
+        shape=shape,
+        columns=schema.names and list(schema.names),
+        dims=("feature", "output")[: len(shape)],
+        cost=_cost(model),
         label="Explaining",
     )
 
 
-def shap_base_value(model: Any) -> Any:
-    """The prediction with no feature known; one number for each class or output, if several."""
+def shap_base_value(model: BaseForest) -> float | np.ndarray:
+    """The prediction with no feature known, from which SHAP values start.
+
+    Parameters
+    ----------
+    model : forest
+        A fitted forest.
+
+    Returns
+    -------
+    float or array
+        One number for each class or output, if there are several.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestRegressor, shap_base_value
+    >>> shap_base_value(RandomForestRegressor(bootstrap=False).fit([[0], [1]], [10, 20]))
+    15.0
+    """
     check_is_forest(model)
-    base = expected_value(model.forest_)
+    base = np.mean([mean_leaf_value(tree) for tree in model.forest_.trees], axis=0)
     return float(base[0]) if len(base) == 1 else base
+
+
+def explain(model: BaseForest, X: Any) -> Any:
+    """SHAP values as the `shap` package's plots take them, with names and the rows' own values.
+
+    Parameters
+    ----------
+    model : forest
+        A fitted forest.
+    X : table
+        Any table that `predict` takes.
+
+    Returns
+    -------
+    shap.Explanation
+        In the shape of `shap_values`. Pick one of a classifier's classes with `[..., 1]`.
+        `data` has categories as text, and times as years or seconds, which `display_data` then
+        spells out. Dask input gives a `dask.delayed` one.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from daskforest import RandomForestRegressor, explain
+    >>> X = pd.DataFrame({"town": ["Ely", "Rye"] * 10, "rooms": 3})
+    >>> model = RandomForestRegressor(bootstrap=False).fit(X, [10, 20] * 10)
+    >>> first = explain(model, X)[0]
+    >>> first.feature_names, first.data, first.values.round(6)
+    (['town', 'rooms'], array(['Ely', 3.0], dtype=object), array([-5.,  0.]))
+    """
+    try:
+        from shap import Explanation
+    except ModuleNotFoundError as error:
+        error.add_note("explain needs the shap package: pip install shap. shap_values does not.")
+        raise
+    check_is_forest(model)
+    forest, schema = model.forest_, model._fitted.schema
+    records = map_forest(
+        partial(sum_shap_values, schema.source_columns),
+        forest,
+        schema.match(X, type(model).__name__),
+        encode=schema.encode,
+        finish=partial(beside_rows, schema, partial(mean_shap_values, len(forest))),
+        meta=np.empty(0, record_type(schema, _row_shape(model))),
+        n_jobs=model.n_jobs,
+        cost=_cost(model),
+        label="Explaining",
+    )
+    base, outputs = shap_base_value(model), output_names(model._fitted.target)
+
+    def explanation(records: np.ndarray) -> Explanation:
+        data, display_data = _for_plots(schema, records["row"])
+        return Explanation(
+            values=records["result"].copy(),
+            base_values=np.repeat([base], len(records), axis=0),
+            data=data,
+            display_data=display_data,
+            feature_names=schema.column_names,
+            output_names=outputs if len(outputs) > 1 else None,
+        )
+
+    return dask.delayed(explanation)(records) if is_lazy(records) else explanation(records)
+
+
+def _for_plots(schema: Schema, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The plots of `shap` take columns of numbers and of text, but no mixtures and no times."""
+    data, display_data = rows.copy(), rows.copy()
+    for column, kind in schema.kinds.items():
+        own = pd.Series(rows[:, column])
+        data[:, column] = display_data[:, column] = own.map(str).where(own.notna(), "missing")
+        if kind == DURATION:
+            data[:, column] = pd.to_timedelta(own).dt.total_seconds()
+        elif kind == DATETIME:
+            since_1970 = pd.to_datetime(own, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+            data[:, column] = 1970 + since_1970.dt.total_seconds() / SECONDS_A_YEAR
+            display_data[:, column] = [t.removesuffix(" 00:00:00") for t in display_data[:, column]]
+    data = data if schema.categories else data.astype(np.float64)
+    return data, display_data if len(schema.kinds) > len(schema.categories) else None
+
+
+def _row_shape(model: BaseForest) -> tuple[int, ...]:
+    n_features, width = model.n_features_in_, model.forest_.width
+    return (n_features,) if width == 1 else (n_features, width)
+
+
+def _cost(model: BaseForest) -> float:
+    """A row visits every node, each at about the cost of a walk, but tasks should fill tiles."""
+    forest = model.forest_
+    return min(2 ** min(forest.mean_depth + 1, 32), TASK_WALKS / (len(forest) * 2 * TILE_ROWS))

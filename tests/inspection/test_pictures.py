@@ -8,8 +8,17 @@ from PIL import Image
 from sklearn import config_context
 from sklearn.datasets import make_moons
 
-from daskforest import RandomForestClassifier, RandomForestRegressor, diagnose, oob_importance, tune
+from daskforest import (
+    RandomForestClassifier,
+    RandomForestRegressor,
+    diagnose,
+    explain,
+    oob_importance,
+    partial_dependence,
+    tune,
+)
 from daskforest.inspection import plots
+from daskforest.inspection.plots.style import number
 
 AWKWARD = r"<script>$\oops$"
 
@@ -89,7 +98,7 @@ def test_the_most_important_feature_is_on_top(moons, ax):
     assert ax.patches[-1].get_width() == importances.importances_mean.max()
 
 
-def test_a_tree_names_the_levels_that_go_left(ax):
+def test_a_tree_names_the_categories_that_go_left(ax):
     X = pd.DataFrame({AWKWARD: ["ash", "elm", "fir", "oak", "yew"] * 60})
     y = X[AWKWARD].isin(["ash", "oak"])
     plots.plot_tree(RandomForestClassifier(1, bootstrap=False).fit(X, y), ax=ax)
@@ -118,3 +127,73 @@ def test_a_fitted_model_shows_a_summary_with_names_as_text(moons):
     assert "RandomForestClassifier" in RandomForestClassifier()._repr_html_()
     with config_context(display="text"):
         assert list(model._repr_mimebundle_()) == ["text/plain"]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (181_250.5, "181,250"),
+        (1999.5, "1999.5"),
+        (-0.000125, "-0.000125"),
+        (-0.0, "0"),
+        (2e20, "2e+20"),
+    ],
+)
+def test_numbers_are_written_as_people_write_them(value, text):
+    assert number(value) == text
+
+
+@pytest.fixture(scope="module")
+def sales(shops):
+    X = shops[0].assign(
+        town=shops[0]["town"].replace({"ash": AWKWARD, "elm": None}),
+        day=pd.date_range("2020-01-01", periods=1200, tz="Europe/Paris"),
+        wait=pd.to_timedelta(np.arange(1200) % 9, "s"),
+    )
+    return RandomForestRegressor(3, max_depth=6, random_state=0).fit(X, shops[1]), X[:150]
+
+
+def test_dependence_is_a_line_over_some_rows_curves_with_missing_values_apart(sales, ax):
+    found = partial_dependence(sales[0], dd.from_pandas(sales[1], 2), "size", kind="both")
+    *curves, line, dot = plots.plot_partial_dependence(found, ax=ax).lines
+    assert len(curves) == 2 * 75
+    np.testing.assert_array_equal([*line.get_ydata(), *dot.get_ydata()], found.average[0])
+    assert ax.get_xticks()[-1] == dot.get_xdata()[0] > line.get_xdata().max()
+    assert ax.get_xticklabels()[-1].get_text() == "missing"
+
+
+@pytest.mark.parametrize("other", ["day", "wait", "noise"])
+def test_dependence_on_a_pair_is_a_heat_map(sales, ax, other):
+    found = partial_dependence(*sales, [other, "town"], grid_resolution=5)
+    plots.plot_partial_dependence(found, ax=ax)
+    np.testing.assert_array_equal(ax.collections[0].get_array(), found.average[0].T)
+    towns = [label.get_text() for label in ax.get_yticklabels()]
+    assert towns == [AWKWARD, "fir", "oak", "pine", "yew", "missing"]
+
+
+def test_dependence_has_a_line_for_each_class(shops, ax):
+    X, _, label = shops
+    model = RandomForestClassifier(2, max_depth=3).fit(X, label)
+    plots.plot_partial_dependence(partial_dependence(model, X, "town"), ax=ax)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["high", "low", "mid"]
+    with pytest.raises(ValueError, match="output="):
+        plots.plot_partial_dependence(partial_dependence(model, X, ["town", "size"]))
+
+
+def test_shap_draws_an_explanation_with_text_times_and_missing_values(sales, ax):
+    import shap
+
+    model, X = sales
+    explanation = explain(model, X.replace({AWKWARD: "ash"}))
+    labels = shap.plots.waterfall(explanation[0], show=False).get_yticklabels()
+    assert any("2020-01-01" in label.get_text() for label in labels)
+    assert "town" in str(shap.plots.beeswarm(explanation, show=False).get_yticklabels())
+    scatter = shap.plots.scatter(explanation[:, "town"], color=explanation, show=False)
+    assert "missing" in [label.get_text() for label in scatter.get_xticklabels()]
+
+
+def test_points_keep_their_labels_after_a_shuffle(moons, ax):
+    model, X, y = moons
+    frame = dd.from_pandas(X.assign(label=y, key=np.arange(200) % 9), 4).set_index("key")
+    plots.plot_boundary(model, frame[list(X)], frame["label"], resolution=5, ax=ax)
+    assert sorted(ax.collections[-1].get_offsets()[:, 1]) == sorted(X["up"][y == "plain"])

@@ -4,19 +4,21 @@ from math import comb
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
 from daskforest import (
     RandomForestClassifier,
     RandomForestRegressor,
+    explain,
     merge,
     shap_base_value,
     shap_values,
 )
 
 
-def brute_force(tree, row):
+def brute_force(tree, row, columns):
     """Shapley's formula over every subset, where an unknown feature follows the training rows."""
     weights, values, left = tree.node_weights(), tree.node_values(), tree.left_children()
 
@@ -24,7 +26,7 @@ def brute_force(tree, row):
         feature, child = tree.feature[node], left[node]
         if feature < 0:
             return values[node]
-        if feature not in known:
+        if columns[feature] not in known:
             return sum(weights[c] * worth(known, c) for c in (child, child + 1)) / weights[node]
         x, split = row[feature], child // 2
         if np.isnan(x):
@@ -33,7 +35,7 @@ def brute_force(tree, row):
             x = tree.category_orders()[feature][int(x)]
         return worth(known, child + (x > tree.threshold[split]))
 
-    n = len(row)
+    n = max(columns) + 1
     return [
         sum(
             (worth({*others, feature}) - worth(others)) / (n * comb(n - 1, size))
@@ -45,9 +47,9 @@ def brute_force(tree, row):
 
 
 def assert_matches_brute_force(model, X):
-    rows = model.fitted_.schema.encode(X)
+    rows, columns = model.fitted_.schema.encode(X), model.fitted_.schema.source_columns
     expected = np.mean(
-        [[brute_force(tree, row) for row in rows] for tree in model.forest_.trees], 0
+        [[brute_force(tree, row, columns) for row in rows] for tree in model.forest_.trees], 0
     )
     found = shap_values(model, X)
     np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=1e-12)
@@ -60,7 +62,7 @@ def test_a_regressor_matches_brute_force(friedman):
     assert assert_matches_brute_force(model, X[:4]).shape == (4, 5)
 
 
-def test_classes_categories_and_gaps_match_brute_force(shops):
+def test_classes_categories_and_missing_values_match_brute_force(shops):
     X, _, label = shops
     model = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, label)
     assert any(tree.category_orders() for tree in model.forest_.trees)
@@ -72,7 +74,7 @@ def test_classes_categories_and_gaps_match_brute_force(shops):
     )
 
 
-def test_values_add_up_for_trees_that_know_different_levels(shops):
+def test_values_add_up_for_trees_that_know_different_categories(shops):
     X, y, _ = shops
     parts = X["town"] < "oak", X["town"] > "elm"
     model = merge(RandomForestRegressor(2, random_state=0).fit(X[rows], y[rows]) for rows in parts)
@@ -149,3 +151,35 @@ def test_rows_explained_one_at_a_time_get_the_same_values():
     model.fit(X, -X[:, 3])
     explained = shap_values(model, X[:1]).sum() + shap_base_value(model)
     assert explained == pytest.approx(model.predict(X[:1])[0])
+
+
+def test_a_time_and_its_calendar_parts_are_known_or_unknown_together():
+    when = pd.date_range("2021-01-01", periods=300, freq="7h")
+    X = pd.DataFrame({"when": when, "a": np.arange(300) % 5, "b": np.arange(300) % 7})
+    y = when.hour * when.day_of_week * X["a"] + 9 * X["b"]
+    model = RandomForestRegressor(2, max_depth=6, random_state=0).fit(X, y)
+    assert assert_matches_brute_force(model, X[:4]).shape == (4, 3)
+
+
+def test_an_explanation_has_names_and_the_rows_own_values(shops, no_compute):
+    X, _, label = shops
+    model = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, label)
+    rows = X[:4].assign(town=["ash", "new", None, "yew"], extra=1).iloc[:, ::-1]
+    with no_compute():
+        lazy = explain(model, dd.from_pandas(rows, 2))
+    for found in explain(model, rows), lazy.compute():
+        np.testing.assert_array_equal(found.values, shap_values(model, rows))
+        assert (found.feature_names, found.output_names) == (list(X), list(model.classes_))
+        assert found.data[:, 0].tolist() == ["ash", "new", "missing", "yew"]
+        np.testing.assert_array_equal(found.data[:, 1:].astype(float), X[:4].iloc[:, 1:])
+        mid = found[:, :, "mid"]
+        total = mid.base_values + mid.values.sum(axis=1)
+        np.testing.assert_allclose(total, model.predict_proba(rows)[:, 2], atol=1e-12)
+
+
+def test_an_explanation_of_an_array_is_all_numbers(friedman):
+    X = friedman[0][:5]
+    model = RandomForestRegressor(2, max_depth=3).fit(*friedman)
+    for found in explain(model, sparse.csr_array(X)), explain(model, da.from_array(X, 2)).compute():
+        np.testing.assert_array_equal(found.data, X, strict=True)
+        np.testing.assert_allclose(found.base_values + found.values.sum(axis=1), model.predict(X))

@@ -7,6 +7,7 @@ except ModuleNotFoundError as error:
     raise
 
 from daskforest.inspection.plots.animations import animate_boundary, animate_fit
+from daskforest.inspection.plots.dependence import plot_partial_dependence
 from daskforest.inspection.plots.fits import plot_boundary, plot_fit
 from daskforest.inspection.plots.results import plot_error_curve, plot_importances, plot_tuning
 from daskforest.inspection.plots.tree import plot_tree
@@ -18,6 +19,7 @@ __all__ = [
     "plot_error_curve",
     "plot_fit",
     "plot_importances",
+    "plot_partial_dependence",
     "plot_tree",
     "plot_tuning",
 ]

@@ -11,13 +11,14 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
 from daskforest.inspection.plots.fits import plot_boundary, plot_fit, sample_points
+from daskforest.inspection.plots.style import axes_or_new
 
 
 class ForestAnimation(FuncAnimation):
     """Plays in a notebook when it is a cell's result; `save("name.gif")` writes it."""
 
     def __init__(self, model: Any, draw: Callable, frames: int, ax: Axes | None) -> None:
-        self.ax = ax or plt.subplots(layout="constrained")[1]
+        self.ax = axes_or_new(ax)
         self._model, self._draw_model = model, draw
         draw(model, self.ax)
         self._limits = self.ax.axis()  # the whole forest's, so that the frames do not jump
@@ -48,7 +49,34 @@ class ForestAnimation(FuncAnimation):
 def animate_boundary(
     model: Any, X: Any, y: Any = None, *, frames: int = 20, ax: Axes | None = None
 ) -> ForestAnimation:
-    """`plot_boundary` for the first 1, 2, ... trees, in at most `frames` steps."""
+    """`plot_boundary` for the first 1, 2, ... trees.
+
+    Parameters
+    ----------
+    model : forest
+        A fitted forest of two numeric features, and one output.
+    X : table
+        The rows, which set the limits. At most 5,000 evenly spaced ones are drawn.
+    y : array-like or None, default=None
+        Their targets. Without them no rows are drawn.
+    frames : int, default=20
+        The most steps. The first trees get the most.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    ForestAnimation
+        It plays in a notebook, and `save("name.gif")` writes it.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestClassifier
+    >>> from daskforest.inspection.plots import animate_boundary
+    >>> X, y = [[0, 0], [1, 1]], ["no", "yes"]
+    >>> '<img' in animate_boundary(RandomForestClassifier(2).fit(X, y), X, y).to_jshtml()
+    True
+    """
     rows = sample_points(model, X, y, n_features=2)
     return ForestAnimation(
         model, lambda some, ax: plot_boundary(some, *rows, resolution=200, ax=ax), frames, ax
@@ -58,6 +86,33 @@ def animate_boundary(
 def animate_fit(
     model: Any, X: Any, y: Any = None, *, frames: int = 20, ax: Axes | None = None
 ) -> ForestAnimation:
-    """`plot_fit` for the first 1, 2, ... trees, in at most `frames` steps."""
+    """`plot_fit` for the first 1, 2, ... trees.
+
+    Parameters
+    ----------
+    model : forest
+        A fitted regressor of one numeric feature, and one output.
+    X : table
+        The rows, which set the limits. At most 5,000 evenly spaced ones are drawn.
+    y : array-like or None, default=None
+        Their targets. Without them no rows are drawn.
+    frames : int, default=20
+        The most steps. The first trees get the most.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    ForestAnimation
+        It plays in a notebook, and `save("name.gif")` writes it.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestRegressor
+    >>> from daskforest.inspection.plots import animate_fit
+    >>> X, y = [[x] for x in range(30)], range(30)
+    >>> '<img' in animate_fit(RandomForestRegressor(2).fit(X, y), X, y).to_jshtml()
+    True
+    """
     rows = sample_points(model, X, y, n_features=1)
     return ForestAnimation(model, lambda some, ax: plot_fit(some, *rows, ax=ax), frames, ax)

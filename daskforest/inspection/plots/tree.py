@@ -9,15 +9,42 @@ from matplotlib.axes import Axes
 
 from daskforest.core.tree.pruning import truncate
 from daskforest.core.tree.structure import Tree
-from daskforest.estimators.summary import feature_names
-from daskforest.inspection.plots.fits import class_colours
+from daskforest.inspection.plots.style import axes_or_new, class_colours, number
 
 MOST_DEPTH = 6
 MOST_CATEGORIES_NAMED = 3
 
 
 def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None = None) -> Axes:
-    """The first `max_depth` levels of a tree. Rows that meet a node's condition go left."""
+    """The top of one tree. Rows that meet a node's condition go left.
+
+    Parameters
+    ----------
+    model : forest
+        A fitted forest.
+    index : int, default=0
+        Which of its trees to draw.
+    max_depth : int, default=3
+        The depth at which to stop, at most 6.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        What was drawn on.
+
+    Examples
+    --------
+    >>> from daskforest import RandomForestRegressor
+    >>> from daskforest.inspection.plots import plot_tree
+    >>> X, y = [[180_000], [182_500]], [1.0, 2.0]
+    >>> model = RandomForestRegressor(bootstrap=False, min_samples_split=2).fit(X, y)
+    >>> print(plot_tree(model).texts[0].get_text())
+    x0 ≤ 181,250
+    2 rows
+    1.5
+    """
     if not 1 <= max_depth <= MOST_DEPTH:
         raise ValueError(
             f"max_depth must be from 1 to {MOST_DEPTH} to be legible, not {max_depth}."
@@ -27,7 +54,7 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None
     places, depths, left = _places(tree), tree.node_depths(), tree.left_children()
     n_leaves = len(tree.leaf_rows)
     size = max(5, 1.3 * n_leaves), 1.2 * (depths[-1] + 1)
-    ax = ax or plt.subplots(figsize=size, layout="constrained")[1]
+    ax = axes_or_new(ax, size)
 
     conditions = dict(
         zip(np.flatnonzero(tree.is_split).tolist(), _conditions(tree, fitted.schema), strict=True)
@@ -50,40 +77,40 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None
 
 def _places(tree: Tree) -> np.ndarray:
     """Leaves one apart from left to right, and each split over the middle of its own."""
-    levels = tree.splits_by_depth()
+    by_depth = tree.splits_by_depth()
     width, start = np.ones(tree.n_nodes), np.zeros(tree.n_nodes)
-    for splits, left in reversed(levels):
+    for splits, left in reversed(by_depth):
         width[splits] = width[left] + width[left + 1]
-    for splits, left in levels:
+    for splits, left in by_depth:
         start[left], start[left + 1] = start[splits], start[splits] + width[left]
     return start + (width - 1) / 2
 
 
 def _conditions(tree: Tree, schema: Any) -> list[str]:
-    names, orders, conditions = feature_names(schema), tree.category_orders(), []
+    names, orders, conditions = schema.encoded_names, tree.category_orders(), []
     splits = tree.feature[tree.is_split].tolist(), tree.threshold, tree.missing_left
     for feature, threshold, missing_left in zip(*splits, strict=True):
         if threshold == np.inf:
             test = "is not missing"
         elif feature in schema.categories:
-            levels = schema.categories[feature]
-            positions = orders.get(feature, np.arange(len(levels)))
+            categories = schema.categories[feature]
+            positions = orders.get(feature, np.arange(len(categories)))
             goes_left = np.where(positions < 0, missing_left, positions <= threshold)
-            test = _level_test(levels, goes_left)
+            test = _category_test(categories, goes_left)
         elif schema.kinds.get(feature) == "datetime":
             test = f"≤ {pd.Timestamp(int(threshold), unit='us').floor('s')}"
         elif schema.kinds.get(feature) == "duration":
             test = f"≤ {pd.Timedelta(int(threshold), unit='us')}"
         else:
-            test = f"≤ {threshold:.5g}"
+            test = f"≤ {number(threshold)}"
         conditions.append(f"{names[feature]} {test}")
     return conditions
 
 
-def _level_test(levels: Any, goes_left: np.ndarray) -> str:
-    """Names the side with fewer levels."""
+def _category_test(categories: Any, goes_left: np.ndarray) -> str:
+    """Names the side with fewer categories."""
     word, side = ("in", goes_left) if goes_left.mean() <= 0.5 else ("not in", ~goes_left)
-    named = [level[:16] for level in levels.filter(side)[:MOST_CATEGORIES_NAMED].to_pylist()]
+    named = [name[:16] for name in categories.filter(side)[:MOST_CATEGORIES_NAMED].to_pylist()]
     more = [f"+{side.sum() - len(named)}"] if side.sum() > len(named) else []
     return f"{word}\n{{{', '.join(named + more)}}}"
 
@@ -91,7 +118,7 @@ def _level_test(levels: Any, goes_left: np.ndarray) -> str:
 def _predictions(values: np.ndarray, target: Any) -> tuple[list[str], np.ndarray]:
     """Each node's prediction in words, and a colour for that of the first output."""
     if not target.classes:
-        texts = [", ".join(f"{value:.4g}" for value in row) for row in values]
+        texts = [", ".join(number(value, digits=4) for value in row) for row in values]
         scaled = plt.Normalize()(values[:, 0])
         return texts, plt.get_cmap("Blues")(0.05 + 0.45 * scaled)
     codes = target.likeliest(values)
