@@ -2,8 +2,12 @@ from .estimators import ExtraTreesClassifier as ExtraTreesClassifier
 from .estimators import ExtraTreesRegressor as ExtraTreesRegressor
 from .estimators import RandomForestClassifier as RandomForestClassifier
 from .estimators import RandomForestRegressor as RandomForestRegressor
+from .estimators.imputer import ForestImputer as ForestImputer
+from .inspection.dependence import partial_dependence as partial_dependence
 from .inspection.diagnosis import diagnose as diagnose
 from .inspection.importance import oob_importance as oob_importance
+from .inspection.neighbors import neighbors as neighbors
+from .inspection.shap import explain as explain
 from .inspection.shap import shap_base_value as shap_base_value
 from .inspection.shap import shap_values as shap_values
 from .inspection.tuning import tune as tune

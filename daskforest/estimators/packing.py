@@ -91,14 +91,14 @@ def _parameters(model: Any, name: str, seed: int) -> dict[str, Any]:
     values["oob_score"] = bool(values["oob_score"])
     if isinstance(values["random_state"], np.random.RandomState):
         values["random_state"] = seed
-    return {key: _as_json(value) for key, value in values.items()}
+    return {key: as_json(value) for key, value in values.items()}
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if isinstance(value, dict):  # JSON's own keys can only be text
-        return {"items": _as_json(list(value.items()))}
+        return {"items": as_json(list(value.items()))}
     if isinstance(value, list | tuple):
-        return list(map(_as_json, value))
+        return list(map(as_json, value))
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -87,19 +87,27 @@ _OPTIONS: dict[str, list[Option]] = {
         _NONE,
     ],
     "quantiles": [_BOOL],
+    "max_iter": [_int(1)],
+    "tol": [_NOT_NEGATIVE],
+    "skip_complete": [_BOOL],
 }
 
 
-def check_parameters(model: Any) -> None:
-    """Everything that can be checked without the table."""
-    criteria = CLASSIFIER_CRITERIA if is_classifier(model) else REGRESSOR_CRITERIA
-    for name, options in {**_OPTIONS, "criterion": [_words(*criteria)]}.items():
+def check_options(model: Any, **further: list[Option]) -> None:
+    """Each of the parameters that the model has, alone."""
+    for name, options in (_OPTIONS | further).items():
         if name in vars(model) and not any(test(getattr(model, name)) for _, test in options):
             raise ValueError(
                 f"The {name!r} parameter of {type(model).__name__} must be one of: "
                 f"{', '.join(wording for wording, _ in options)}. "
                 f"Got {getattr(model, name)!r} instead."
             )
+
+
+def check_parameters(model: Any) -> None:
+    """Everything that can be checked without the table."""
+    criteria = CLASSIFIER_CRITERIA if is_classifier(model) else REGRESSOR_CRITERIA
+    check_options(model, criterion=[_words(*criteria)])
     if model.criterion == "friedman_mse":
         warnings.warn(
             'criterion="friedman_mse" is deprecated. It is the same as "squared_error": use that.',

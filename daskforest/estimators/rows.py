@@ -47,7 +47,7 @@ def row_inputs(model: Any, schema: Schema | None, X: Any, **vectors: Any) -> dic
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     if is_raster(X):
         X, given = (schema.match_raster(X) if schema else Raster.of(X)).labelled_cells(given)
-    table = schema.match(X, owner) if schema else _checked_table(X)
+    table = schema.match(X, owner) if schema else checked_table(X)
     if isinstance(given.get("sample_weight"), Real) and not is_lazy(table):
         given["sample_weight"] = np.full(table.shape[0], given["sample_weight"])
     return {"X": table} | {name: targets.as_vector(data, name) for name, data in given.items()}
@@ -87,11 +87,11 @@ def read_rows(
     categorical = categorical_columns(
         None if fitted else model.categorical_features, Schema.of(table)
     )
-    jobs["X"] = _column_survey(categorical) if fitted is None else (type,)
+    jobs["X"] = column_survey(categorical) if fitted is None else (type,)
     blocks, surveys = read_together(runner, inputs, jobs)
 
     def count_again(columns: Collection[int]) -> Survey:
-        return summarise(runner, (blocks["X"], *_column_survey(columns)))[0][0]
+        return summarise(runner, (blocks["X"], *column_survey(columns)))[0][0]
 
     target = _learn_target(model, targets.count_outputs(inputs["y"]), surveys["y"])
     if fitted is None:
@@ -120,7 +120,7 @@ def inspect_rows(data: Dataset, function: Callable, *arguments: Any) -> list:
     return data.map(function, None, *arguments)
 
 
-def _checked_table(X: Any) -> Any:
+def checked_table(X: Any) -> Any:
     table = containers.as_table(X)
     if not containers.count_columns(table):
         raise ValueError(
@@ -144,7 +144,7 @@ def _check_shapes(inputs: dict[str, Any]) -> None:
             )
 
 
-def _column_survey(counted: Collection[int]) -> tuple[Callable, Callable]:
+def column_survey(counted: Collection[int]) -> tuple[Callable, Callable]:
     return partial(survey_columns, counted=counted), merge_surveys
 
 

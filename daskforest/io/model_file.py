@@ -5,7 +5,9 @@ from typing import Any
 
 import fsspec
 
+from daskforest.estimators.imputer import ForestImputer
 from daskforest.estimators.packing import pack_model
+from daskforest.io.imputer_file import IMPUTER, pack_imputer, unpack_imputer
 from daskforest.io.migrations import upgrade
 from daskforest.io.unpacking import unpack_model
 from daskforest.storage.atomic import replacing
@@ -25,7 +27,7 @@ def save(model: Any, path: str | os.PathLike, **storage_options: Any) -> None:
     Parameters
     ----------
     model : estimator
-        A fitted forest. One in a store is copied a few trees at a time.
+        A fitted forest or imputer. A forest in a store is copied a few trees at a time.
     path : str or path
         A path or an fsspec URL.
     **storage_options
@@ -36,7 +38,8 @@ def save(model: Any, path: str | os.PathLike, **storage_options: Any) -> None:
     >>> from daskforest import RandomForestRegressor, save
     >>> save(RandomForestRegressor(5).fit([[0], [1]], [2.0, 4.0]), "memory://saved.forest")
     """
-    description, sections = pack_model(model)
+    pack = pack_imputer if isinstance(model, ForestImputer) else pack_model
+    description, sections = pack(model)
     with replacing(path, **storage_options) as file:
         write_container(file, description, sections)
 
@@ -54,7 +57,7 @@ def load(path: str | os.PathLike | fsspec.FSMap, **storage_options: Any) -> Any:
     Returns
     -------
     estimator
-        The fitted forest.
+        The fitted forest or imputer.
 
     Raises
     ------
@@ -80,7 +83,8 @@ def load(path: str | os.PathLike | fsspec.FSMap, **storage_options: Any) -> Any:
     with refusing_faults(str(place)):
         version, description, sections = read_container(body)
         upgrade(version, description, sections)
-        return unpack_model(description, sections)
+        unpack = unpack_imputer if description["estimator"] == IMPUTER else unpack_model
+        return unpack(description, sections)
 
 
 def _open_store(store: Store) -> Any:

@@ -34,12 +34,12 @@ MOST_POPULATION = 2**53
 
 def unpack_model(description: dict, sections: list[Section], store: Store | None = None) -> Any:
     """With a `store`, these are the contents of its index."""
-    parameters = {key: _from_json(value) for key, value in description["parameters"].items()}
+    parameters = {key: from_json(value) for key, value in description["parameters"].items()}
     model = ESTIMATORS[description["estimator"]](**parameters)
     check_parameters(model)
 
     arrays, samples, *tree_sections = sections
-    schema = _schema(**description["schema"])
+    schema = unpack_schema(**description["schema"])
     target = _target(arrays, isinstance(model, ForestClassifier), **description["target"])
     seeds = [_integer(int(seed, 16), 0, 2**64 - 1) for seed in description["tree_seeds"]]
     if store is None:
@@ -78,10 +78,10 @@ def unpack_model(description: dict, sections: list[Section], store: Store | None
     return model
 
 
-def _from_json(value: Any) -> Any:
+def from_json(value: Any) -> Any:
     if isinstance(value, dict):
         return dict(value["items"])
-    return list(map(_from_json, value)) if isinstance(value, list) else value
+    return list(map(from_json, value)) if isinstance(value, list) else value
 
 
 def _integer(value: Any, least: int, greatest: int) -> int:
@@ -101,7 +101,7 @@ def _distinct_texts(values: Any) -> tuple[str, ...]:
     return tuple(values)
 
 
-def _schema(
+def unpack_schema(
     n_features: int,
     names: list | None,
     kinds: dict,
