@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate, pairwise, product
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -22,12 +22,21 @@ def is_lazy(data: Any) -> bool:
     return hasattr(type(data), "to_delayed")
 
 
+class Origin(NamedTuple):
+    """How to make blocks from tuples, each of which holds one partition of several inputs."""
+
+    tuples: list[Delayed]
+    place: int
+    calls: tuple[list, ...] = ()
+
+
 @dataclass
 class Blocks:
     parts: list
     lengths: list[int] | None  # a Dask frame's are unknown until it has been read
     lazy: bool
     sparse: bool = False
+    origin: Origin | None = None
 
     @classmethod
     def of(cls, data: Any) -> "Blocks":
@@ -50,9 +59,11 @@ class Blocks:
         """`function(block, *arguments)` for each block. It must keep the rows."""
         if not self.lazy:
             return replace(self, parts=[function(self.parts[0], *arguments)])
-        shared = share([function, arguments], "encoder")
+        call = [function, arguments]
+        shared = share(call, "encoder")
         parts = tasks("encode", _apply, [(part, shared) for part in self.parts])
-        return replace(self, parts=parts)
+        origin = self.origin and self.origin._replace(calls=(*self.origin.calls, call))
+        return replace(self, parts=parts, origin=origin)
 
     def cut(self, bounds: Sequence[int]) -> list[list]:
         """For each range of rows between two bounds, the pieces that make it up.
@@ -77,6 +88,24 @@ class Blocks:
         ]
         pieces = tasks("cut-rows", _take_rows, slices)
         return [pieces[a:b] for a, b in pairwise(np.searchsorted(edges, bounds))]
+
+
+def join_tables(tables: Sequence[Blocks | None]) -> Blocks | None:
+    """Blocks that are tuples, with a block of each table, if the tables have one origin.
+
+    Work that a lost worker did is done again, and a shuffle then gives another order. Rows stay
+    paired through that only if no task holds one table's piece without the others'.
+    """
+    first, given = tables[0], [table for table in tables if table is not None]
+    if first is None or first.origin is None:
+        return None
+    tuples = first.origin.tuples
+    if not all(
+        t.origin and t.origin.tuples is tuples and t.lengths == first.lengths for t in given
+    ):
+        return None
+    steps = [(t.origin.place, t.origin.calls) if t and t.origin else None for t in tables]
+    return Blocks(tuples, first.lengths, lazy=True).map(_apply_to_each, steps)
 
 
 def summarise(runner: Runner, *jobs: tuple) -> list[list]:
@@ -145,6 +174,8 @@ def count_bytes(matrix: Any) -> int:
 
 
 def _take_rows(block: Any, length: int, start: int, stop: int) -> Any:
+    if isinstance(block, tuple):
+        return tuple(None if one is None else _take_rows(one, length, start, stop) for one in block)
     if count_rows(block) != length:
         raise ValueError(
             f"A block of the input has {count_rows(block)} rows where {length} were expected. "
@@ -160,6 +191,10 @@ def _take_rows(block: Any, length: int, start: int, stop: int) -> Any:
 def _apply(block: Any, call: list) -> Any:
     function, arguments = call
     return function(block, *arguments)
+
+
+def _apply_to_each(blocks: tuple, steps: list[tuple[int, tuple] | None]) -> tuple:
+    return tuple(step and reduce(_apply, step[1], blocks[step[0]]) for step in steps)
 
 
 def _measure(block: Any, function: Callable) -> Measured:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from math import ceil
 from typing import Any
 
@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling, measure_population, weight_unit
-from daskforest.graph.blocks import Blocks, join_rows, summarise
+from daskforest.graph.blocks import Blocks, join_rows, join_tables, summarise
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.pairing import check_lengths
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
@@ -217,6 +217,10 @@ class Dataset:
         if self._amends is not None:
             original, call = self._amends
             return _amend_blocks(original._blocks_from_source(), share(call, "weights"))
+        if (joined := join_tables(self._tables)) is not None:
+            ranges = zip(self.bounds, joined.cut(self.bounds), strict=False)
+            calls = [(start, *pieces) for start, pieces in ranges]
+            return tasks(self.runner.parked("rows"), _assemble_joined, calls)
         no_pieces: list[list] = [[]] * (len(self.bounds) - 1)
         cuts = [no_pieces if table is None else table.cut(self.bounds) for table in self._tables]
         calls = [
@@ -252,6 +256,11 @@ def _amend(rows: Rows, call: list) -> Rows:
     function, *arguments = call
     weights, groups = function(rows, *arguments)
     return Rows(rows.X, rows.y, weights, groups, rows.first_row)
+
+
+def _assemble_joined(first_row: int, *pieces: tuple) -> Rows:
+    by_table = [() if table[0] is None else table for table in zip(*pieces, strict=True)]
+    return assemble_rows(first_row, list(map(len, by_table)), *chain(*by_table))
 
 
 def _same_rows(rows: Rows, at_fit: Survey) -> Rows:

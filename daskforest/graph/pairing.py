@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskforest.graph.blocks import Blocks, count_rows, is_lazy, is_sparse, summarise
+from daskforest.graph.blocks import Blocks, Origin, count_rows, is_lazy, is_sparse, summarise
 from daskforest.graph.runner import Runner
 from daskforest.graph.tasks import graph_of, tasks
 
@@ -117,13 +117,11 @@ def _join(frames: dict[str, Any]) -> dict[str, tuple[Blocks, _Lineage]]:
     if len(operands) != len(frames) or len({operand.npartitions for operand in operands}) > 1:
         return {}
     tuples = joined.to_delayed()
-    return {
-        name: (
-            Blocks(tasks("select", getitem, [(part, at) for part in tuples]), None, lazy=True),
-            _trace(operand),
-        )
-        for at, (name, operand) in enumerate(zip(frames, operands, strict=True))
-    }
+    found = {}
+    for at, (name, operand) in enumerate(zip(frames, operands, strict=True)):
+        parts = tasks("select", getitem, [(part, at) for part in tuples])
+        found[name] = Blocks(parts, None, lazy=True, origin=Origin(tuples, at)), _trace(operand)
+    return found
 
 
 def _as_tuple(*partitions: Any) -> tuple:
@@ -179,7 +177,7 @@ def _guarded(name: str, blocks: Blocks, marks: list[_Mark]) -> Blocks:
     if not blocks.lazy:
         return blocks
     calls = [(part, name, mark.checksum) for part, mark in zip(blocks.parts, marks, strict=True)]
-    return replace(blocks, parts=tasks("check-rows", _unchanged, calls))
+    return replace(blocks, parts=tasks("check-rows", _unchanged, calls), origin=None)
 
 
 def _unchanged(block: Any, name: str, checksum: int) -> Any:

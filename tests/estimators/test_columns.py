@@ -2,6 +2,7 @@
 
 import datetime as dt
 import pickle
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -160,3 +161,21 @@ def test_the_state_holds_no_arrow_arrays(frame):
     stored = skops.io.dumps(model)
     loaded = skops.io.loads(stored, trusted=skops.io.get_untrusted_types(data=stored))
     assert_array_equal(loaded.predict(frame), model.predict(frame))
+
+
+def test_a_file_of_version_1_reads_its_columns_as_it_did():
+    """Today a fit would read each of these columns in another way."""
+    model = daskforest.load(Path(__file__).parents[1] / "io/fixtures/columns-1.forest")
+    later = pd.DataFrame(
+        {
+            "power": ["130", "131", "?", "98"],
+            "day": ["2024-01-02", "2024-01-09", "2024-01-06", None],
+            "version": ["3.1", "3.10", "3.2", "3.9"],
+            "scale": ["low", "mid", "high", "mid"],
+            "when": pd.to_datetime(["2024-01-02", "2024-01-07", "2024-01-12", "2025-01-01"]),
+        }
+    )
+    as_then = [7.972077922077923, 21.520833333333332, 22.952380952380953, 26.696825396825396]
+    assert_array_equal(model.predict(later), as_then)
+    assert_array_equal(model.is_categorical_, [True, True, False, True, False])
+    assert not model.date_parts

@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from dask._task_spec import convert_legacy_graph
 from numpy.testing import assert_array_equal
 
 from daskforest import RandomForestClassifier, RandomForestRegressor, diagnose, tune
@@ -80,6 +81,22 @@ def test_on_a_cluster_from_parquet(step, model, client, tmp_path):
     if step != "renumber":
         with pytest.raises(ValueError, match="Persist"):
             classifier().fit(d[COLUMNS].to_dask_array(), d.y.to_dask_array())
+
+
+def test_rows_stay_paired_when_any_task_may_be_run_again():
+    """As after the loss of a worker: here, no result is ever used twice."""
+
+    def forgetful(graph, keys, **_):
+        graph = convert_legacy_graph(dict(graph))
+
+        def run(key):
+            return graph[key]({needed: run(needed) for needed in graph[key].dependencies})
+
+        return list(map(run, keys))
+
+    d = STEPS["renumber"](dd.from_pandas(TABLE, 3))
+    with dask.config.set(scheduler=forgetful):
+        assert_paired(d[COLUMNS], d.y, d.w, d.g)
 
 
 def test_a_fit_and_a_search_after_set_index():
