@@ -1,9 +1,12 @@
 """The same work through each interface, beside scikit-learn on the same rows held in memory.
 
-python benchmarks/interfaces.py
+python benchmarks/interfaces.py             # every table
+python benchmarks/interfaces.py one-row     # only the latency of one row
 """
 
 import contextlib
+import sys
+import timeit
 
 import dask
 import dask.array as da
@@ -51,8 +54,24 @@ def dask_array(X):
     return da.from_array(X, chunks=(max(len(X) // 4, 100), -1))
 
 
-def main():
-    X, y, _, _ = classes(30_000, 20).split()
+def time_one_row(X, y):
+    times = pd.date_range("2024-01-01", periods=len(X), freq="h")
+    frames = {
+        "20 numbers": pd.DataFrame(X).add_prefix("x"),
+        "17 numbers, 3 text": with_text(X),
+        "17 numbers, 3 text, a time": with_text(X).assign(when=times),
+    }
+    print("| ms for one row, 100 trees | frame | Series | dict |\n|---|--:|--:|--:|")
+    for name, frame in frames.items():
+        model = daskforest.RandomForestClassifier(random_state=0).fit(frame, y)
+        cells = []
+        for row in (frame[:1], frame.iloc[0], frame.iloc[0].to_dict()):
+            runs = timeit.repeat(lambda m=model, r=row: m.predict(r), number=1, repeat=500)
+            cells.append(f"{1000 * np.median(runs):.3f}")
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def time_interfaces(X, y):
     interfaces = {
         "NumPy": np.asarray,
         "pandas with text": with_text,
@@ -77,4 +96,8 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    X, y, _, _ = classes(30_000, 20).split()
+    time_one_row(X, y)
+    if "one-row" not in sys.argv:
+        print()
+        time_interfaces(X, y)
