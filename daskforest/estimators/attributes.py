@@ -84,6 +84,11 @@ class FittedAttributes:
         return schema.by_column(shares) / (shares.sum() or 1.0)
 
     @property
+    def min_samples_split_(self) -> int:
+        """The node size that the trees were grown with, as a number of rows."""
+        return self._fitted.settings.min_samples_split
+
+    @property
     def oob_score_(self) -> float:
         if self._fitted.oob_score is None:
             raise AttributeError("oob_score_ needs a fit with oob_score=True.")
@@ -119,7 +124,9 @@ class FittedAttributes:
         if sample_record is None:
             raise UnavailableError("The trees were merged, or warm-started on other rows.")
         if not sample_record.kept:
-            raise UnavailableError("The draws depend on weights or groups left on the cluster.")
+            raise UnavailableError(
+                "The draws depend on weights, groups or classes left on the cluster."
+            )
         rows, sampler = np.arange(sample_record.n_rows), sample_record.sampler()
         return [rows.repeat(sampler.counts(tree.seed)) for tree in self.forest_.trees]
 

@@ -18,6 +18,7 @@ from daskforest.graph.blocks import is_lazy
 from daskforest.graph.mapping import find_leaves, sum_values
 from daskforest.tables import outputs
 from daskforest.tables.rasters import is_raster
+from daskforest.tables.scores import in_safe_units
 
 
 @dataclass(eq=False, repr=False)
@@ -26,7 +27,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     _: KW_ONLY
     criterion: str = ""
     max_depth: int | None = None
-    min_samples_split: int | float = 2
+    min_samples_split: int | float | str = 2
     min_samples_leaf: int | float = 1
     min_weight_fraction_leaf: float = 0.0
     max_features: int | float | str | None = None
@@ -39,7 +40,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     verbose: int = 0
     warm_start: bool = False
     ccp_alpha: float = 0.0
-    max_samples: int | float | None = None
+    max_samples: int | float | str | dict | None = None
     monotonic_cst: Any = None
     replace: bool = True
     categorical_features: Any = None
@@ -322,7 +323,8 @@ class ForestRegressor(RegressorMixin, QuantileMixin, BaseForest):
         from sklearn.metrics import r2_score
 
         predicted, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
-        return r2_score(given["y"], predicted, sample_weight=given.get("sample_weight"))
+        truth, predicted = in_safe_units(given["y"], predicted)
+        return r2_score(truth, predicted, sample_weight=given.get("sample_weight"))
 
 
 def _one_or_list(by_output: Any) -> Any:

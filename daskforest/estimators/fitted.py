@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.core.analysis.intervals import Calibration
 from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Population, Sampler, Sampling
@@ -27,10 +28,16 @@ class SampleRecord:
     fingerprint: dict[str, str | None]  # of the encoded X, y, sample_weight and groups
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
-    kept: bool = True  # False if there are weights or groups, but they stayed on the cluster
+    kept: bool = (
+        True  # False if the draw needs those, or the classes, but they stayed on the cluster
+    )
+    classes: np.ndarray | None = None  # the rows' codes, if the samples are stratified
+
+    def population(self) -> Population:
+        return Population(self.n_rows, self.weights, self.groups, classes=self.classes)
 
     def sampler(self) -> Sampler:
-        return Sampler(self.sampling, Population(self.n_rows, self.weights, self.groups))
+        return Sampler(self.sampling, self.population())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,3 +55,4 @@ class Fitted:
     oob_score: float | None = None
     oob_values: Any = None  # rows by value columns; a lazy Dask array under the sharded plan
     leaf_samples: LeafSamples | None = None
+    calibration: Calibration | None = None  # a regressor's, if it has out-of-bag rows

@@ -19,8 +19,9 @@ _PARAMETERS = """
         "squared_error", "absolute_error" or "poisson" in a regressor.
     max_depth : int or None
         The greatest depth of a tree.
-    min_samples_split : int or float
-        The fewest distinct rows in a node that is split. A float is a share of all rows.
+    min_samples_split : int, float or "auto"
+        The fewest distinct rows in a node that is split. A float is a share of all rows. "auto"
+        picks it out of bag.
     min_samples_leaf : int or float
         The fewest distinct rows in a leaf. A float is a share of all rows.
     min_weight_fraction_leaf : float
@@ -33,8 +34,9 @@ _PARAMETERS = """
         The least fall in impurity, weighted by the node's share, that a split must bring.
     bootstrap : bool
         Whether each tree draws its own sample of the rows.
-    oob_score : bool or callable
-        Whether to score each row by the trees that did not draw it. A callable is the metric.
+    oob_score : bool, str or callable
+        Whether to score each row by the trees that did not draw it. A scorer's name, such as
+        "roc_auc", a scorer or a metric says how.
     n_jobs : int or None
         The number of threads when there is no Dask client. None is every core.
     random_state : int, RandomState or None
@@ -45,8 +47,9 @@ _PARAMETERS = """
         Whether fit keeps the trees that it has and adds to them.
     ccp_alpha : float
         The price of a leaf in cost-complexity pruning.
-    max_samples : int, float or None
-        The number of rows, or of groups, that each tree draws. A float is a share.
+    max_samples : int, float, "balanced", dict or None
+        The number of rows, or of groups, that each tree draws. A float is a share. A classifier
+        takes a dict of these by class, or "balanced" for as many of each class as of the rarest.
     monotonic_cst : array-like, dict or None
         For each column, 1 if the prediction must not fall as it grows, -1 if it must not rise,
         and 0 if it is free. A dict gives them by column name, and leaves the others free.
@@ -145,7 +148,7 @@ class RandomForestRegressor(ForestRegressor):
     (3,)
     """
 
-    min_samples_split: int | float = 6
+    min_samples_split: int | float | str = 6
     max_features: int | float | str | None = 0.7
 
 

@@ -56,10 +56,13 @@ def _pack_all_but_trees(model: Any, fitted: Fitted) -> tuple[dict, list[Section]
     name = estimator_name(model)
     check_parameters(model)  # loading does, and now the cause is easier to mend
     schema, target, sample_record = fitted.schema, fitted.target, fitted.sample_record
+    calibration = fitted.calibration.arrays() if fitted.calibration else {}
     arrays = {
         "oob_values": fitted.oob_values,  # left out if it is a lazy recipe over the user's data
         "weights": sample_record and sample_record.weights,
         "groups": sample_record and sample_record.groups,
+        **{f"calibration_{name}": array for name, array in calibration.items()},
+        "row_classes": sample_record and sample_record.classes,
         **{f"classes_{at}": each for at, each in enumerate(target.classes) if each.dtype != object},
     }
     settings = asdict(fitted.settings)
@@ -88,7 +91,8 @@ def _parameters(model: Any, name: str, seed: int) -> dict[str, Any]:
     """Code and generators cannot be stored, so what they gave stands in for them."""
     values = {key: getattr(model, key) for key in getattr(estimators, name)().get_params()}
     del values["store"]  # it may hold credentials, and a file or a store can be moved
-    values["oob_score"] = bool(values["oob_score"])
+    if callable(values["oob_score"]):
+        values["oob_score"] = True
     if isinstance(values["random_state"], np.random.RandomState):
         values["random_state"] = seed
     return {key: as_json(value) for key, value in values.items()}

@@ -46,6 +46,12 @@ def _words(*words: str) -> Option:
     return ", ".join(map(repr, words)), lambda v: isinstance(v, str) and v in words
 
 
+def _is_scorer_name(value: Any) -> bool:
+    from sklearn.metrics import get_scorer_names  # slow to import, and most fits need none
+
+    return isinstance(value, str) and value in get_scorer_names()
+
+
 _NONE = _instance("None", type(None))
 _BOOL = _instance("a bool", bool | np.bool_)
 _ARRAY = "an array-like", lambda v: isinstance(v, list | tuple) or np.ndim(v) == 1
@@ -54,14 +60,14 @@ _NOT_NEGATIVE = _number("of at least 0", lambda v: 0 <= v < math.inf)
 _OPTIONS: dict[str, list[Option]] = {
     "n_estimators": [_int(1), _words("auto")],
     "max_depth": [_int(1), _NONE],
-    "min_samples_split": [_int(2), _FRACTION],
+    "min_samples_split": [_int(2), _FRACTION, _words("auto")],
     "min_samples_leaf": [_int(1), _float("in (0, 1)", lambda v: 0 < v < 1)],
     "min_weight_fraction_leaf": [_number("in [0, 0.5]", lambda v: 0 <= v <= 0.5)],
     "max_features": [_int(1), _FRACTION, _words("sqrt", "log2"), _NONE],
     "max_leaf_nodes": [_int(2), _NONE],
     "min_impurity_decrease": [_NOT_NEGATIVE],
     "bootstrap": [_BOOL],
-    "oob_score": [_BOOL, ("a callable", callable)],
+    "oob_score": [_BOOL, ("a callable", callable), ("a scorer's name", _is_scorer_name)],
     "n_jobs": [("an int other than 0", lambda v: isinstance(v, Integral) and v != 0), _NONE],
     "random_state": [
         ("an int in [0, 2**32)", lambda v: isinstance(v, Integral) and 0 <= int(v) < 2**32),
@@ -76,7 +82,13 @@ _OPTIONS: dict[str, list[Option]] = {
         _NONE,
     ],
     "ccp_alpha": [_NOT_NEGATIVE],
-    "max_samples": [_int(1), _float("above 0", lambda v: 0 < v < math.inf), _NONE],
+    "max_samples": [
+        _int(1),
+        _float("above 0", lambda v: 0 < v < math.inf),
+        _words("balanced"),
+        _instance("a dict by class", dict),
+        _NONE,
+    ],
     "monotonic_cst": [_ARRAY, _instance("a dict", dict), _NONE],
     "categorical_features": [_ARRAY, _words("from_dtype"), _NONE],
     "date_parts": [_BOOL],
@@ -127,6 +139,18 @@ def check_parameters(model: Any) -> None:
             )
 
 
+def is_stratified(model: Any) -> bool:
+    return isinstance(model.max_samples, str | dict)
+
+
+def balances_each_sample(model: Any) -> bool:
+    """Where samples are stratified, the table's own shares of the classes mean nothing."""
+    class_weight = getattr(model, "class_weight", None)
+    if class_weight == "balanced":
+        return is_stratified(model)
+    return class_weight == "balanced_subsample" and bool(model.bootstrap)
+
+
 def choose_seed(random_state: Any, earlier: int | None) -> int:
     """A warm start goes on with its earlier seed, so that steps add up to one fit."""
     if isinstance(random_state, Integral):
@@ -148,14 +172,14 @@ def tree_settings(model: Any, schema: Schema, target: Target, n_rows: int) -> Tr
             f"y has {sum(target.n_classes):,} classes, and the limit is {MAX_CLASSES:,}. "
             "If y is a quantity, use a regressor."
         )
-    subsample = getattr(model, "class_weight", None) == "balanced_subsample"
+    node_size = 2 if model.min_samples_split == "auto" else model.min_samples_split
     return TreeSettings(
         criterion=_SYNONYMS.get(model.criterion, model.criterion),
         max_features=count_features(model.max_features, schema.n_encoded),
         n_classes=target.n_classes,
         n_categories=schema.n_categories,
         max_depth=count(model.max_depth),
-        min_samples_split=max(count(model.min_samples_split), 2),
+        min_samples_split=max(count(node_size), 2),
         min_samples_leaf=count(model.min_samples_leaf),
         min_weight_fraction_leaf=float(model.min_weight_fraction_leaf),
         min_impurity_decrease=float(model.min_impurity_decrease),
@@ -163,7 +187,7 @@ def tree_settings(model: Any, schema: Schema, target: Target, n_rows: int) -> Tr
         ccp_alpha=float(model.ccp_alpha),
         monotonic=_monotonic(model.monotonic_cst, schema, target),
         random_splits=model._random_splits,
-        balance_classes=bool(subsample and model.bootstrap),
+        balance_classes=balances_each_sample(model),
     )
 
 

@@ -1,5 +1,6 @@
 """A forest's trees as real scikit-learn trees, with the same node numbers."""
 
+from collections.abc import Iterable
 from copy import copy
 from typing import Any
 
@@ -20,10 +21,22 @@ def tree_template(model: Any) -> Any:
 
     family = "ExtraTree" if model._random_splits else "DecisionTree"
     template = getattr(tree, family + ("Classifier" if is_classifier(model) else "Regressor"))()
-    template.set_params(**{name: getattr(model, name) for name in model.estimator_params})
+    template.set_params(**plain_parameters(model, model.estimator_params))
     if isinstance(model.monotonic_cst, dict) and hasattr(model, "fitted_"):
         template.monotonic_cst = monotonic_signs(model.monotonic_cst, model.fitted_.schema)
     return template
+
+
+def plain_parameters(model: Any, names: Iterable[str]) -> dict[str, Any]:
+    """The model's parameters, with the nearest value that scikit-learn knows for each."""
+    values = {name: getattr(model, name) for name in names}
+    if model.min_samples_split == "auto":
+        values["min_samples_split"] = getattr(model, "min_samples_split_", 2)
+    if isinstance(values.get("max_samples"), str | dict):
+        values["max_samples"] = None
+    if isinstance(values.get("oob_score"), str):
+        values["oob_score"] = True
+    return values
 
 
 def sklearn_trees(model: Any) -> list:

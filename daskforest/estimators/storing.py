@@ -47,12 +47,12 @@ def recorded_seed(store: Store | None, model: Any) -> int | None:
     return fit["seed"] if fit else None
 
 
-def check_store(store: Store, model: Any, training: "Training") -> None:
+def check_store(store: Store, model: Any, training: "Training", settings: TreeSettings) -> None:
     """Refuse a store that holds another fit, or more than this fit would leave there."""
     recorded = store.recorded_fit()
     if recorded is None:
         return
-    fit = _describe(training, training.settings(model))
+    fit = _describe(training, settings)
     if differing := [name for name in fit if fit[name] != recorded.get(name)]:
         raise ValueError(
             f"The store {store} holds a fit that differs from this one in "

@@ -3,24 +3,46 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from statistics import median_low
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from daskforest.core.analysis.quantiles import LeafSamples, join_leaf_samples
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import tree_seeds
 from daskforest.core.tree.settings import TreeSettings
-from daskforest.estimators.auto_size import grow_enough
-from daskforest.estimators.drawing import apply_weights, choose_sampling, weigh_classes
+from daskforest.core.tree.structure import Tree
+from daskforest.estimators.auto_size import (
+    FEWEST_PILOTS,
+    best_node_size,
+    count_pilots,
+    grow_enough,
+    node_sizes,
+)
+from daskforest.estimators.calibration import MOST_TREES, calibrate
+from daskforest.estimators.drawing import (
+    apply_weights,
+    choose_sampling,
+    warn_of_drowned_outputs,
+    weigh_classes,
+)
 from daskforest.estimators.fitted import Fitted, SampleRecord
-from daskforest.estimators.out_of_bag import score_out_of_bag
-from daskforest.estimators.parameters import check_parameters, choose_seed, tree_settings
-from daskforest.estimators.quantiles import collect_leaf_samples
+from daskforest.estimators.out_of_bag import out_of_bag_bias, score_out_of_bag
+from daskforest.estimators.parameters import (
+    balances_each_sample,
+    check_parameters,
+    choose_seed,
+    tree_settings,
+)
+from daskforest.estimators.rescaling import RescalingTrainer
 from daskforest.estimators.rows import Encoded, inspect_rows, read_rows
+from daskforest.estimators.scoring import check_scoring
 from daskforest.estimators.storing import (
     check_store,
     claim_store,
@@ -28,35 +50,33 @@ from daskforest.estimators.storing import (
     recorded_seed,
     write_index,
 )
+from daskforest.estimators.trials import Trial, error_measure, fold_masks
 from daskforest.graph.blocks import is_lazy
 from daskforest.graph.dataset import Dataset
+from daskforest.graph.leaves import gather_leaf_samples
+from daskforest.graph.rows import join_labels
 from daskforest.graph.runner import Runner
 from daskforest.graph.storing import grow_into
 from daskforest.graph.training import Trainer
 from daskforest.storage.forest import as_forest, batches, trees_or_records
 from daskforest.tables import precision, weights
 
+TREES_IF_AUTO = 100  # what settings are chosen for, before the number of trees is
+AUTO_FOLDS = 3
+
 
 def fit_forest(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
     """Leaves `model` as it is, so that a fit which fails changes nothing."""
     earlier = getattr(model, "fitted_", None) if model.warm_start else None
-    old = [] if earlier is None else trees_or_records(earlier.forest)
     with start_training(model, X, y, sample_weight, groups, earlier) as training:
-
-        def grow(settings: TreeSettings, start: int, stop: int) -> list:
-            return old[start:stop] + training.grow(settings, max(start, len(old)), stop)
-
-        grow_more = partial(grow, training.settings(model))
-        if model.n_estimators == "auto":
-            trees = max(old, grow_enough(grow_more, training), key=len)
-        else:
-            trees = grow_more(0, model.n_estimators)
-        if len(trees) == len(old):
+        settings = training.choose_settings(model)
+        trees = training.grow_forest(model, settings)
+        if earlier is not None and len(trees) == len(earlier.forest):
             warnings.warn(
                 "Warm-start fitting without increasing n_estimators does not fit new trees.",
                 stacklevel=3,
             )
-        fitted = training.finish(model, trees)
+        fitted = training.finish(model, settings, trees)
     write_index(model, fitted)
     return fitted
 
@@ -109,45 +129,137 @@ class Training:
 
     def __init__(self, model: Any, rows: Encoded, earlier: Fitted | None) -> None:
         self.schema, self.target, self._earlier = rows.schema, rows.target, earlier
-        settings = tree_settings(model, self.schema, self.target, rows.data.n_rows)
-        self._class_weights = weigh_classes(model, rows.data, self.target)
-        self.data = apply_weights(rows.data, self._class_weights)
-        self.sampling = choose_sampling(model, self.data)
+        self._settings = tree_settings(model, self.schema, self.target, rows.data.n_rows)
+        self.class_weights = weigh_classes(model, rows.data, self.target)
+        self.data = apply_weights(rows.data, self.class_weights)
+        self.sampling = choose_sampling(model, self.data, self.target)
+        self.measure = error_measure(self.data, self.target, self.sampling)
         self._store = open_store(model, earlier)
         earlier_seed = earlier.seed if earlier else recorded_seed(self._store, model)
         self.seed = choose_seed(model.random_state, earlier_seed)
-        if self._store is not None:
-            check_store(self._store, model, self)
         if model.oob_score or model.n_estimators == "auto":
             self._check_out_of_bag()
-        self._trainer = Trainer(self.data, self.sampling, settings)
+        check_scoring(model.oob_score, self.target)
+        self._reusable: dict[TreeSettings, list[Tree]] = {}
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        trainer = Trainer if self.measure.unit == 1 else RescalingTrainer
+        return trainer(self.data, self.sampling, self._settings)
+
+    def resampled(self, model: Any) -> "Training":
+        """The same rows, drawn as `model` says."""
+        sampling = choose_sampling(model, self.data, self.target)
+        if sampling == self.sampling:
+            return self
+        other = copy(self)
+        other.sampling, other._reusable = sampling, {}
+        other.measure = error_measure(self.data, self.target, sampling)
+        vars(other).pop("_trainer", None)
+        return other
 
     def settings(self, model: Any) -> TreeSettings:
         return tree_settings(model, self.schema, self.target, self.data.n_rows)
 
+    def choose_settings(self, model: Any) -> TreeSettings:
+        """With `min_samples_split="auto"` resolved, by truncating the first few trees."""
+        settings, sizes = self.settings(model), node_sizes(self.data.n_rows)
+        if model.min_samples_split != "auto" or len(sizes) == 1:
+            return settings
+        if self._earlier is not None:
+            return replace(settings, min_samples_split=self._earlier.settings.min_samples_split)
+        n_trees = TREES_IF_AUTO if model.n_estimators == "auto" else model.n_estimators
+        folds = None if self.is_fair_out_of_bag(model) else list(self.fold_masks(AUTO_FOLDS))
+        n_pilots, sums = FEWEST_PILOTS if folds or self._store else count_pilots(n_trees), []
+        for trial in self.trials(model, folds):
+            pilots = trial.grow(settings, 0, n_pilots)
+            sums.append(trial.sums(pilots, sizes))
+        size = best_node_size(sizes, np.sum(sums, axis=0), n_trees)
+        if folds is None and size == settings.min_samples_split:
+            self.reuse(settings, pilots)
+        return replace(settings, min_samples_split=size)
+
+    def is_fair_out_of_bag(self, model: Any) -> bool:
+        """Whether the rows that `model` leaves out of bag can stand for the table."""
+        sampling = choose_sampling(model, self.data, self.target)
+        return sampling.leaves_rows_out and not out_of_bag_bias(self.data, sampling, self.target)
+
+    def fold_masks(self, cv: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return fold_masks(self.data, self.target, cv, self.seed)
+
+    def trials(
+        self, model: Any, folds: list[tuple[np.ndarray, np.ndarray]] | None
+    ) -> Iterator[Trial]:
+        """One that is scored out of bag, or one for each fold's masks of training and test rows."""
+        if folds is None:
+            training = self.resampled(model)
+            yield Trial(training._grow, self.data, training.sampling, self.measure)
+        for trained, tested in folds or ():
+            yield Trial(self._on_fold(model, trained)._grow, self.data, tested, self.measure)
+
+    def _on_fold(self, model: Any, trained: np.ndarray) -> "Training":
+        model = clone(model).set_params(random_state=self.seed, store=None)
+        by_weight = model.bootstrap and model.replace and not self.data.survey.n_groups
+        if by_weight and model.max_samples is None:
+            model.max_samples = int(trained.sum())
+        if self.target.classes and not balances_each_sample(model):
+            model.class_weight = None  # the rows' weights hold it already
+        data = self.data.amend(weights.keep_rows, trained)
+        if not data.survey.max_weight:
+            raise ValueError("A fold of cv has no training row with a positive weight.")
+        return Training(model, Encoded(data, self.schema, self.target), None)
+
+    def reuse(self, settings: TreeSettings, trees: list[Tree]) -> None:
+        """Spare `grow_forest` the first trees, which a trial grew from the same rows."""
+        self._reusable = {settings: trees}
+
+    def grow_forest(self, model: Any, settings: TreeSettings) -> list:
+        """As many trees as `model` asks for, beginning with those of a warm start's earlier fit."""
+        if self._store is not None:
+            check_store(self._store, model, self, settings)
+        old = [] if self._earlier is None else trees_or_records(self._earlier.forest)
+
+        def grow(start: int, stop: int) -> list:
+            return old[start:stop] + self.grow(settings, max(start, len(old)), stop)
+
+        if model.n_estimators != "auto":
+            return grow(0, model.n_estimators)
+        if self.is_fair_out_of_bag(model):
+            return max(old, grow_enough(grow, next(self.trials(model, None))), key=len)
+        trials = self.trials(model, list(self.fold_masks(AUTO_FOLDS)))
+        counts = [len(grow_enough(partial(trial.grow, settings), trial)) for trial in trials]
+        return grow(0, max(median_low(counts), len(old)))
+
     def grow(self, settings: TreeSettings, start: int, stop: int) -> list:
         """The trees numbered from `start` up to `stop`, or their records if there is a store."""
-        seeds = tree_seeds(self.seed, start, stop)
         if self._store is None:
-            return self._trainer.grow(settings, seeds)
-        folder = claim_store(self._store, self, settings)
+            ready = self._reusable.get(settings, [])
+            return ready[start:stop] + self._grow(settings, max(start, len(ready)), stop)
+        folder, seeds = claim_store(self._store, self, settings), tree_seeds(self.seed, start, stop)
         return grow_into(folder, self.data.runner, self._trainer, settings, seeds)
 
-    def finish(self, model: Any, trees: list) -> Fitted:
-        """The fitted state for `trees`, which begin with those of a warm start's earlier fit."""
+    def _grow(self, settings: TreeSettings, start: int, stop: int) -> list[Tree]:
+        return self._trainer.grow(settings, tree_seeds(self.seed, start, stop))
+
+    def finish(self, model: Any, settings: TreeSettings, trees: list) -> Fitted:
+        """The fitted state for the trees of `grow_forest`."""
+        warn_of_drowned_outputs(self.data, self.target)
         forest, plan = as_forest(trees), self._trainer.plan
         in_memory = plan.kind != "sharded" or not self.data.lazy
         fitted = Fitted(
             forest,
             self.schema,
             self.target,
-            self.settings(model),
+            settings,
             self.seed,
             plan,
             self._record_samples(in_memory) if self._draws_as_before() else None,
             self._too_fine(forest),
             leaf_samples=self._leaf_samples(forest) if getattr(model, "quantiles", False) else None,
         )
+        if fitted.sample_record and self._can_calibrate():
+            calibration = calibrate(self.data, forest, self.sampling, fitted.leaf_samples)
+            fitted = replace(fitted, calibration=calibration)
         if not model.oob_score:
             return fitted
         score, values = score_out_of_bag(
@@ -155,11 +267,16 @@ class Training:
             forest,
             self.sampling,
             self.target,
-            self._class_weights,
-            metric=model.oob_score if callable(model.oob_score) else None,
+            self.class_weights,
+            scoring=None if isinstance(model.oob_score, bool | np.bool_) else model.oob_score,
             gather=in_memory,
         )
         return replace(fitted, oob_score=score, oob_values=values)
+
+    def _can_calibrate(self) -> bool:
+        if self.target.classes or not self.sampling.leaves_rows_out:
+            return False
+        return not out_of_bag_bias(self.data, self.sampling, self.target, MOST_TREES)
 
     def _draws_as_before(self) -> bool:
         if self._earlier is None:
@@ -176,7 +293,7 @@ class Training:
                 "and this warm start changes the rows or the draw. Set oob_score=False and a "
                 "number for n_estimators, or warm_start=False."
             )
-        if not self.sampling.replace and self.sampling.n_draws == self.sampling.population_size:
+        if not self.sampling.leaves_rows_out:
             raise ValueError(
                 "No row can be out of bag when replace=False and max_samples takes them all. "
                 "Lower max_samples."
@@ -185,15 +302,14 @@ class Training:
     def _record_samples(self, in_memory: bool) -> SampleRecord:
         fingerprint = self.data.fingerprint
         sample_record = SampleRecord(self.sampling, self.data.n_rows, fingerprint)
-        if not (fingerprint["sample_weight"] or fingerprint["groups"]):
+        if not (fingerprint["sample_weight"] or fingerprint["groups"] or self.sampling.class_draws):
             return sample_record
         if not in_memory:
             return replace(sample_record, kept=False)
-        row_weights, groups = (
-            None if blocks[0] is None else np.concatenate(blocks)
-            for blocks in zip(*inspect_rows(self.data, weights.weights_and_groups), strict=True)
-        )
-        return replace(sample_record, weights=row_weights, groups=groups)
+        y, row_weights, groups = join_labels(*inspect_rows(self.data, weights.labels_of))
+        n_classes = len(self.sampling.class_draws)
+        classes = y[:, 0].astype(np.min_scalar_type(n_classes)) if n_classes else None
+        return replace(sample_record, weights=row_weights, groups=groups, classes=classes)
 
     def _too_fine(self, forest: Forest) -> tuple[int, ...]:
         found = set(self._earlier.too_fine if self._earlier else ())
@@ -207,14 +323,14 @@ class Training:
 
     def _leaf_samples(self, forest: Forest) -> LeafSamples:
         if self._earlier is None or self._draws_as_before():
-            return collect_leaf_samples(forest, self)
+            return gather_leaf_samples(self.data, forest)
         old, new = self._earlier.leaf_samples, forest[len(self._earlier.forest) :]
         if old is None:
             raise ValueError(
                 "quantiles=True needs the rows of the earlier trees, which were fitted without "
                 "it. Set warm_start=False."
             )
-        return join_leaf_samples([old, collect_leaf_samples(new, self)]) if len(new) else old
+        return join_leaf_samples([old, gather_leaf_samples(self.data, new)]) if len(new) else old
 
 
 def _runner(model: Any, *inputs: Any) -> Runner:

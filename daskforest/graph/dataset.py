@@ -11,7 +11,14 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.sampling import Sampler, Sampling, measure_population, weight_unit
+from daskforest.core.tree.sampling import (
+    Offset,
+    Sampler,
+    Sampling,
+    measure_classes,
+    measure_population,
+    weight_unit,
+)
 from daskforest.graph.blocks import Blocks, join_rows, join_tables, summarise
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.pairing import check_lengths
@@ -43,7 +50,7 @@ class Dataset:
         self.runner, self.n_features, self.lazy = runner, n_features, X.lazy
         self._tables = [X, y, weights, groups]
         self.n_rows = self._count_rows()
-        self._offsets: dict[tuple[bool, float], list[int]] = {}
+        self._offsets: dict[tuple, list] = {}
         self._amends: tuple[Dataset, list] | None = None  # another dataset, and the call to apply
         self.whole: Rows | None = None  # local input, which needs no blocks to be trained on
         n_dense = 0 if X.sparse else n_features
@@ -82,7 +89,7 @@ class Dataset:
         return {name: None if value is None else f"{value:016x}" for name, value in hashes}
 
     def amend(self, function: Callable, *arguments: Any) -> "Dataset":
-        """The same X and y, with the weights and groups that `function(rows, *arguments)` gives."""
+        """The same X, with the y, weights and groups of `function(rows, *arguments)`."""
         amended, call = copy(self), [function, *arguments]
         for cached in ("blocks", "survey", "_block_surveys"):
             vars(amended).pop(cached, None)
@@ -101,9 +108,17 @@ class Dataset:
             population_size = self._population_bounds(replace, unit)[-1]
         return Sampling(n_draws, replace, population_size, unit)
 
-    def offsets(self, sampling: Sampling | None) -> list[int]:
+    def class_sizes(self, n_classes: int, replace: bool, unit: float) -> tuple[int, ...]:
+        """Each class's part of the population. Without replacement: its rows with weight."""
+        if self.whole is not None:
+            return tuple(_measure_classes(self.whole, replace, unit, n_classes).tolist())
+        return self._class_bounds(n_classes, replace, unit)[-1]
+
+    def offsets(self, sampling: Sampling | None) -> list[Offset]:
         if sampling is None or self.survey.n_groups:
             return [0] * (len(self.bounds) - 1)
+        if n_classes := len(sampling.class_draws):
+            return self._class_bounds(n_classes, sampling.replace, sampling.weight_unit)[:-1]
         return self._population_bounds(sampling.replace, sampling.weight_unit)[:-1]
 
     def map(
@@ -116,8 +131,8 @@ class Dataset:
         """`function(rows, sampler, *arguments)` for each block, in row order."""
         shared = share(list(arguments), "arguments")
         calls = [
-            (function, block, sampling, ticket, shared)
-            for block, ticket in zip(self.blocks, self.offsets(sampling), strict=True)
+            (function, block, sampling, offset, shared)
+            for block, offset in zip(self.blocks, self.offsets(sampling), strict=True)
         ]
         return self.runner.compute(tasks("map-rows", _with_sampler, calls), label)
 
@@ -229,7 +244,7 @@ class Dataset:
         ]
         return tasks(self.runner.parked("rows"), assemble_rows, calls)
 
-    def _population_bounds(self, replace: bool, unit: float) -> list[int]:
+    def _population_bounds(self, replace: bool, unit: float) -> list:
         if not self.survey.weighted:
             return self.bounds
         if (replace, unit) not in self._offsets:
@@ -237,6 +252,14 @@ class Dataset:
             counts = self.runner.compute(tasks("measure-population", _measure_population, calls))
             self._offsets[replace, unit] = [0, *accumulate(counts)]
         return self._offsets[replace, unit]
+
+    def _class_bounds(self, n_classes: int, replace: bool, unit: float) -> list:
+        if (key := (replace, unit, n_classes)) not in self._offsets:
+            calls = [(block, *key) for block in self.blocks]
+            sizes = self.runner.compute(tasks("measure-population", _measure_classes, calls))
+            bounds = np.cumsum([np.zeros(n_classes, np.int64), *sizes], axis=0)
+            self._offsets[key] = list(map(tuple, bounds.tolist()))
+        return self._offsets[key]
 
 
 def block_bounds(n_rows: int, n_features: int) -> list[int]:
@@ -254,8 +277,7 @@ def _amend_blocks(blocks: list[Delayed], call: Delayed) -> list[Delayed]:
 
 def _amend(rows: Rows, call: list) -> Rows:
     function, *arguments = call
-    weights, groups = function(rows, *arguments)
-    return Rows(rows.X, rows.y, weights, groups, rows.first_row)
+    return function(rows, *arguments)
 
 
 def _assemble_joined(first_row: int, *pieces: tuple) -> Rows:
@@ -276,8 +298,12 @@ def _measure_population(rows: Rows, replace: bool, unit: float) -> int:
     return measure_population(rows.population(), replace, unit)
 
 
+def _measure_classes(rows: Rows, replace: bool, unit: float, n_classes: int) -> np.ndarray:
+    return measure_classes(rows.population(), replace, unit, n_classes)
+
+
 def _with_sampler(
-    function: Callable, rows: Rows, sampling: Sampling | None, offset: int, arguments: list
+    function: Callable, rows: Rows, sampling: Sampling | None, offset: Offset, arguments: list
 ) -> Any:
     sampler: Sampler | None = None if sampling is None else rows.sampler(sampling, offset)
     return function(rows, sampler, *arguments)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from daskforest.core.analysis.permutation import error_increases
-from daskforest.core.analysis.residuals import Truth
+from daskforest.core.analysis.residuals import ErrorMeasure
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
@@ -39,7 +39,7 @@ def shuffled_error_increases(
     data: Dataset,
     forest: Forest,
     sampling: Sampling,
-    n_classes: tuple[int, ...],
+    measure: ErrorMeasure,
     membership: sparse.csc_array,
     n_repeats: int,
     seed: int,
@@ -51,7 +51,7 @@ def shuffled_error_increases(
     earlier = dict(zip(data.bounds, np.cumsum(counts, axis=0) - counts, strict=False))
     pool = _Pool(join_rows(*donors), np.hstack(unseen), earlier)
 
-    arguments = n_classes, pool, membership, n_repeats, seed
+    arguments = measure, pool, membership, n_repeats, seed
     by_block = data.fold(_shuffle_block, forest, sampling, *arguments, label="Shuffling")
     totals = np.sum(by_block, axis=0)
     increases, weights = totals[:-1], totals[-1]
@@ -77,7 +77,7 @@ def _shuffle_block(
     sampler: Sampler,
     forest: Forest,
     so_far: np.ndarray | None,
-    n_classes: tuple[int, ...],
+    measure: ErrorMeasure,
     pool: _Pool,
     membership: sparse.csc_array,
     n_repeats: int,
@@ -85,11 +85,11 @@ def _shuffle_block(
 ) -> np.ndarray:
     """A column for each tree: its summed increases, then the weight of the rows behind them."""
     X = rows.X if is_sparse(rows.X) else np.ascontiguousarray(rows.X)
-    truth = Truth.of(rows.y, n_classes, rows.weights)
+    truth = measure.truth(rows.y, rows.weights)
     totals = np.zeros((membership.shape[1] + 1, len(forest)))
     if so_far is not None:
         totals = np.hstack([so_far, totals])
-    for index, tree in enumerate(forest.trees, totals.shape[1] - len(forest)):
+    for index, tree in enumerate(measure.rescale(forest).trees, totals.shape[1] - len(forest)):
         scored = np.flatnonzero(_unseen(rows, sampler, tree.seed))
         donors = np.flatnonzero(pool.unseen[index])
         if len(scored) and len(donors):

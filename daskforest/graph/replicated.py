@@ -104,7 +104,8 @@ def _rank_columns(*pieces: np.ndarray) -> Any:
 
 def _pack(ranked: RankedTable, sampling: Sampling, *labels: tuple) -> TrainingTable:
     y, weights, groups = join_labels(*labels)
-    return TrainingTable(ranked, y, Sampler(sampling, Population(len(y), weights, groups)))
+    population = Population(len(y), weights, groups, classes=y[:, 0])
+    return TrainingTable(ranked, y, Sampler(sampling, population))
 
 
 def _grow(

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.tree.sampling import Population, Sampler, Sampling
+from daskforest.core.tree.sampling import Offset, Population, Sampler, Sampling
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
 from daskforest.graph.fingerprint import hash_rows
+
+_SAFE_EXPONENT = 200
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,19 @@ class Survey:
     max_weight: float
     n_groups: int
     hashes: tuple[int | None, ...]  # of X, y, the weights and the groups
+    max_targets: np.ndarray  # each output's largest magnitude
+
+    @property
+    def target_units(self) -> np.ndarray:
+        return safe_units(self.max_targets)
+
+
+def safe_units(magnitudes: np.ndarray) -> np.ndarray:
+    """Powers of two in which to count numbers, so that weighted sums of their squares neither
+    overflow nor vanish. They are 1 for all but extreme magnitudes."""
+    exponents = np.maximum(np.frexp(magnitudes)[1], -1000)
+    excess = np.maximum(exponents - _SAFE_EXPONENT, 0)
+    return np.ldexp(1.0, np.where(exponents < -_SAFE_EXPONENT, exponents, excess))
 
 
 def join_surveys(surveys: list[Survey]) -> Survey:
@@ -35,6 +50,7 @@ def join_surveys(surveys: list[Survey]) -> Survey:
         max(survey.max_weight for survey in surveys),
         max(survey.n_groups for survey in surveys),
         tuple(None if hashes[0] is None else sum(hashes) % 2**64 for hashes in by_table),
+        np.max([survey.max_targets for survey in surveys], axis=0),
     )
 
 
@@ -64,10 +80,18 @@ class Rows:
             weights, groups = (None if t is None else t[rows] for t in (self.weights, self.groups))
             yield Rows(X[rows], self.y[rows], weights, groups, self.first_row + rows.start)
 
-    def population(self, offset: int = 0) -> Population:
-        return Population(len(self), self.weights, self.groups, offset)
+    def part_of(self, column: np.ndarray) -> np.ndarray:
+        """This block's entries of an array with one for each row of the table."""
+        return column[self.first_row : self.first_row + len(self)]
 
-    def sampler(self, sampling: Sampling, offset: int) -> Sampler:
+    def units(self) -> np.ndarray:
+        """What is drawn to draw each row: its group, or else its own number."""
+        return self.first_row + np.arange(len(self)) if self.groups is None else self.groups
+
+    def population(self, offset: Offset = 0) -> Population:
+        return Population(len(self), self.weights, self.groups, offset, self.y[:, 0])
+
+    def sampler(self, sampling: Sampling, offset: Offset) -> Sampler:
         return Sampler(sampling, self.population(offset))
 
     def survey(self) -> Survey:
@@ -79,6 +103,7 @@ class Rows:
             1.0 if self.weights is None else float(self.weights.max()),
             0 if self.groups is None else int(self.groups.max()) + 1,
             tuple(None if t is None else hash_rows(t, self.first_row) for t in self.tables()),
+            np.maximum(self.y.max(axis=0), -self.y.min(axis=0)),
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskforest.core.analysis.residuals import enough_trees
 from daskforest.graph.residuals import out_of_bag_curves
-from daskforest.inspection.out_of_bag import metric_name, out_of_bag_rows
+from daskforest.inspection.out_of_bag import out_of_bag_rows, reported
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +43,20 @@ def diagnose(
     X, y, `sample_weight` and `groups` must be what `fit` was given. Errors are mean squared errors,
     or Brier scores for a classifier.
     """
-    with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling):
-        n_classes = model.fitted_.target.n_classes
-        curves = out_of_bag_curves(data, model.forest_, sampling, n_classes)
+    with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling, measure):
+        curves = out_of_bag_curves(data, model.forest_, sampling, measure)
     if np.isnan(curves.sigma2[-1]):
         raise ValueError(
             "No row is out of bag for two trees, so their correlation cannot be measured. "
             "Fit with more trees or a smaller max_samples."
         )
+    metric, factor = reported(measure)
     return Diagnosis(
-        metric=metric_name(model),
+        metric=metric,
         n_trees=len(model.forest_),
-        sigma2=float(curves.sigma2[-1]),
+        sigma2=float(curves.sigma2[-1] * factor),
         rho=curves.rho,
-        oob_error=float(curves.error[-1]),
-        oob_curve=curves.error,
+        oob_error=float(curves.error[-1] * factor),
+        oob_curve=curves.error * factor,
         trees_seen=curves.trees_seen,
     )

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state, check_scalar
 
 from daskforest.estimators.summary import feature_names
 from daskforest.graph.permutation import shuffled_error_increases
-from daskforest.inspection.out_of_bag import metric_name, out_of_bag_rows
+from daskforest.inspection.out_of_bag import out_of_bag_rows, reported
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +51,18 @@ def oob_importance(
     """
     check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
     seed = int(check_random_state(random_state).randint(2**31 - 1))
-    with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling):
+    with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling, measure):
         names, membership = _feature_sets(features, model.fitted_.schema)
-        n_classes = model.fitted_.target.n_classes
         by_tree = shuffled_error_increases(
-            data, model.forest_, sampling, n_classes, membership, n_repeats, seed
+            data, model.forest_, sampling, measure, membership, n_repeats, seed
         )
     n_trees = by_tree.shape[1]
     if n_trees == 0:
         raise ValueError("No tree has out-of-bag rows. Fit with more rows or a lower max_samples.")
     spread = by_tree.std(axis=1, ddof=1) if n_trees > 1 else np.full(len(names), np.nan)
-    mean = by_tree.mean(axis=1)
-    return Importances(metric_name(model), names, mean, spread / np.sqrt(n_trees), by_tree)
+    metric, factor = reported(measure)
+    mean, standard_error = by_tree.mean(axis=1), spread / np.sqrt(n_trees)
+    return Importances(metric, names, mean * factor, standard_error * factor, by_tree * factor)
 
 
 def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csc_array]:

@@ -71,6 +71,7 @@ def merge(models: Iterable[Any]) -> Any:
         too_fine=tuple(sorted({feature for part in parts for feature in part.too_fine})),
         oob_score=None,
         oob_values=None,
+        calibration=None,
         leaf_samples=join_leaf_samples(samples) if samples else None,
     )
     return merged

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn import ensemble
 
 from daskforest.estimators.packing import estimator_name
-from daskforest.estimators.sklearn_trees import sklearn_trees
+from daskforest.estimators.sklearn_trees import plain_parameters, sklearn_trees
 
 FITTED_ATTRIBUTES = (
     "classes_",
@@ -47,7 +47,7 @@ def to_sklearn(model: Any) -> Any:
     forest.estimators_ = sklearn_trees(model)
     # Every exported column is numeric, whatever categorical_features named.
     shared = (forest.get_params().keys() & model.get_params().keys()) - {"categorical_features"}
-    forest.set_params(**{name: getattr(model, name) for name in shared})
+    forest.set_params(**plain_parameters(model, shared))
     forest.monotonic_cst = model.estimator.monotonic_cst  # scikit-learn takes no dict
     forest.n_estimators = len(forest.estimators_)
     for name in FITTED_ATTRIBUTES:

@@ -1,15 +1,17 @@
 """A fitted model from JSON values and arrays, none of which is trusted."""
 
 import math
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskforest import estimators
+from daskforest.core.analysis.intervals import Calibration
 from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.sampling import Sampling, measure_population
+from daskforest.core.tree.sampling import Sampling, measure_classes, measure_population
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.base import ForestClassifier
@@ -74,6 +76,7 @@ def unpack_model(description: dict, sections: list[Section], store: Store | None
         None if oob_score is None else float(oob_score),
         oob_values,
         leaf_samples,
+        _calibration(arrays, forest.width, leaf_samples is not None),
     )
     return model
 
@@ -82,6 +85,14 @@ def from_json(value: Any) -> Any:
     if isinstance(value, dict):
         return dict(value["items"])
     return list(map(from_json, value)) if isinstance(value, list) else value
+
+
+def _calibration(arrays: Section, width: int, has_quantiles: bool) -> Calibration | None:
+    if "calibration_scores" not in arrays:
+        return None
+    calibration = Calibration(*(arrays[f"calibration_{one.name}"] for one in fields(Calibration)))
+    calibration.check(width, has_quantiles)
+    return calibration
 
 
 def _integer(value: Any, least: int, greatest: int) -> int:
@@ -202,7 +213,11 @@ def _settings(stored: dict, schema: Schema, target: Target) -> TreeSettings:
 def _sample_record(
     arrays: Section, sampling: dict, n_rows: int, fingerprint: dict, kept: bool
 ) -> SampleRecord:
-    n_draws, replace, population_size, unit = draws = Sampling(**sampling)
+    by_class: dict[str, Any] = {
+        name: tuple(_integer(count, 0, MOST_POPULATION) for count in sampling.get(name, ()))
+        for name in ("class_draws", "class_sizes")
+    }
+    n_draws, replace, population_size, unit, *_ = draws = Sampling(**sampling | by_class)
     _integer(n_rows, 1, MOST_POPULATION), _integer(population_size, 1, MOST_POPULATION)
     _integer(n_draws, 0, MOST_POPULATION if replace else population_size)
     require(
@@ -216,13 +231,34 @@ def _sample_record(
     if weights is not None:
         usable = weights.shape == (n_rows,) and weights.dtype == np.float64 and weights.min() >= 0
         require(usable and weights.sum() <= MOST_POPULATION * unit, "the rows' weights are wrong")
-    sample_record = SampleRecord(draws, n_rows, fingerprint, weights, groups, kept)
+    classes = arrays.get("row_classes")
+    sample_record = SampleRecord(draws, n_rows, fingerprint, weights, groups, kept, classes)
+    if draws.class_draws or draws.class_sizes:
+        _check_strata(sample_record)
     if groups is not None:
         usable = groups.shape == (n_rows,) and groups.dtype.kind == "i" and groups.min() >= -1
         require(
             usable and groups.max() == population_size - 1 < n_rows, "the rows' groups are wrong"
         )
     elif kept and n_draws:
-        held = measure_population(sample_record.sampler().population, replace, unit)
+        held = measure_population(sample_record.population(), replace, unit)
         require(held == population_size, "the record of the draws does not fit the rows")
     return sample_record
+
+
+def _check_strata(record: SampleRecord) -> None:
+    sampling, classes, n_classes = record.sampling, record.classes, len(record.sampling.class_sizes)
+    usable = len(sampling.class_draws) == n_classes and record.groups is None
+    usable = usable and sum(sampling.class_draws) == sampling.n_draws
+    if usable and record.kept:
+        require(
+            classes is not None
+            and classes.dtype in (np.uint8, np.uint16)
+            and classes.shape == (record.n_rows,),
+            "the rows' classes are wrong",
+        )
+        sizes = measure_classes(
+            record.population(), sampling.replace, sampling.weight_unit, n_classes
+        )
+        usable = tuple(sizes) == sampling.class_sizes
+    require(usable, "the record of the draws does not fit the classes")

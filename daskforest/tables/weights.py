@@ -1,5 +1,6 @@
 """Sample weights, class weights and groups, block by block."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,26 @@ def class_factors(y: np.ndarray, class_weights: list[np.ndarray]) -> np.ndarray:
     return np.prod(list(map(np.take, class_weights, y.T)), axis=0)
 
 
-def weigh_classes(rows: Rows, class_weights: list[np.ndarray]) -> tuple[np.ndarray, Any]:
+def weigh_classes(rows: Rows, class_weights: list[np.ndarray]) -> Rows:
+    return replace(rows, weights=class_factors(rows.y, class_weights) * own_weights(rows, None))
+
+
+def own_weights(rows: Rows, class_weights: list[np.ndarray] | None) -> np.ndarray:
+    """The rows' weights, without any `class_weights` that were folded into them."""
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    if not class_weights:
+        return weights
     factors = class_factors(rows.y, class_weights)
-    return factors if rows.weights is None else factors * rows.weights, rows.groups
+    return weights / np.where(factors > 0, factors, 1.0)
+
+
+def keep_rows(rows: Rows, kept: np.ndarray) -> Rows:
+    """Rows outside the mask lose their weight, so that no tree draws them."""
+    return replace(rows, weights=rows.part_of(kept) * own_weights(rows, None))
+
+
+def rescale_targets(rows: Rows, unit: float) -> Rows:
+    return replace(rows, y=rows.y / unit)
 
 
 def weighted_groups(rows: Rows, _sampler: None) -> np.ndarray:
@@ -63,12 +81,20 @@ def weighted_groups(rows: Rows, _sampler: None) -> np.ndarray:
     return np.unique(rows.groups[rows.weights > 0])
 
 
-def keep_groups(rows: Rows, kept: np.ndarray) -> tuple[Any, np.ndarray]:
+def count_weighted(rows: Rows, _sampler: None) -> int:
+    return int(np.count_nonzero(own_weights(rows, None)))
+
+
+def weighted_units(rows: Rows, _sampler: None) -> np.ndarray:
+    return rows.units()[own_weights(rows, None) > 0]
+
+
+def keep_groups(rows: Rows, kept: np.ndarray) -> Rows:
     """Number the groups in `kept` from 0, and the others -1."""
     assert rows.groups is not None
     codes = np.where(np.isin(rows.groups, kept), kept.searchsorted(rows.groups), -1)
-    return rows.weights, codes.astype(np.int32)
+    return replace(rows, groups=codes.astype(np.int32))
 
 
-def weights_and_groups(rows: Rows, _sampler: None) -> tuple[Any, Any]:
-    return rows.weights, rows.groups
+def labels_of(rows: Rows, _sampler: None) -> tuple:
+    return rows.labels()

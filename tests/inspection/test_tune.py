@@ -3,9 +3,20 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 from sklearn.base import clone
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
-from daskforest import RandomForestClassifier, RandomForestRegressor, diagnose, tune
+from daskforest import (
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    diagnose,
+    tune,
+)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +107,46 @@ def test_auto_sizes_the_winner(friedman):
     assert list(best.forest_.trees) == list(clone(best).fit(*friedman).forest_.trees)
 
 
-@pytest.mark.parametrize("grid", [{"max_features": []}, {"min_samples_split": [1]}])
+@pytest.mark.parametrize(
+    "grid",
+    [{"max_features": []}, {"min_samples_split": [1]}, {"max_samples": [0]}, {"scoring": r2_score}],
+)
 def test_a_bad_grid_is_refused_before_any_row_is_read(grid, no_compute):
     with no_compute(), pytest.raises(ValueError, match=next(iter(grid))):
         tune(RandomForestRegressor(), da.ones((9, 2)), da.ones(9), **grid)
+
+
+def test_leaf_and_sample_sizes_are_searched_by_a_scorer(friedman):
+    X, y = friedman[0], friedman[1] > 20
+    estimator = RandomForestClassifier(25, oob_score="average_precision", random_state=0)
+    grid = {"max_features": [2], "min_samples_split": [2, 30], "min_samples_leaf": [1, 5]}
+    grid["max_samples"] = [0.3, "balanced"]
+    found = tune(estimator, X, y, scoring="average_precision", **grid)
+    for row in found.results_.to_dict("records"):
+        model = clone(estimator).set_params(**{name: row[name] for name in grid}).fit(X, y)
+        assert row["score"] == pytest.approx(model.oob_score_, abs=1e-4)
+    assert (len(found.results_), found.best_score_) == (8, found.results_["score"].max())
+    refitted = clone(estimator).set_params(**found.best_params_).fit(X, y)
+    assert found.best_estimator_.forest_.trees == refitted.forest_.trees
+
+
+def test_a_pipeline_is_searched_and_comes_back_fitted(shops):
+    X, y, _ = shops
+    encoder = make_column_transformer((OneHotEncoder(), ["town"]), remainder="passthrough")
+    pipeline = make_pipeline(encoder, RandomForestRegressor(5, random_state=0))
+    found = tune(pipeline, X, y, min_samples_split=[2, 20])
+    assert found.results_["k"].max() == 8
+    assert not hasattr(encoder, "transformers_")
+    refitted = pipeline.set_params(**found.best_params_).fit(X, y)
+    np.testing.assert_array_equal(found.best_estimator_.predict(X), refitted.predict(X))
+
+
+def test_steps_that_learn_from_y_never_see_the_rows_that_are_scored():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 2000)), rng.normal(size=60)
+    forest = ExtraTreesRegressor(10, max_features=3, min_samples_split=6, random_state=0)
+    pipeline = make_pipeline(SelectKBest(f_regression), forest)
+    grid = {"max_features": [3], "min_samples_split": [6], "scoring": "r2"}
+    assert tune(pipeline, X, y, **grid).best_score_ < 0
+    expected = cross_val_score(pipeline, X, y, cv=KFold(3)).mean()
+    assert tune(pipeline, X, y, cv=KFold(3), **grid).best_score_ == pytest.approx(expected)

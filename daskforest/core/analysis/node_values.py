@@ -4,7 +4,8 @@ A row's leaf in a truncated tree is an ancestor of its leaf in the whole one. So
 every node size and depth, and no truncated tree has to be built.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,12 @@ def truncated_leaves(
     heirs = np.empty((tree.n_nodes, len(limits)), np.int32)
     _find_heirs(lineage, limits, heirs)
     return heirs.take(leaves, axis=0), values
+
+
+def scale_values(trees: Iterable[Tree], factor: float) -> list[Tree]:
+    if factor == 1:
+        return list(trees)
+    return [replace(tree, value=tree.value.astype(np.float64) * factor) for tree in trees]
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:
@@ -129,8 +136,8 @@ def _find_heirs(lineage: _Lineage, limits: np.ndarray, heirs: np.ndarray) -> Non
     heirs[0] = 0
     for node in range(1, len(heirs)):
         parent = U(lineage.parent[node])
-        for cut in range(len(limits)):
-            is_gone = (lineage.rows[parent] < limits[cut, 0]) | (
-                lineage.depth[node] > limits[cut, 1]
+        for truncation in range(len(limits)):
+            is_gone = (lineage.rows[parent] < limits[truncation, 0]) | (
+                lineage.depth[node] > limits[truncation, 1]
             )
-            heirs[node, cut] = node + is_gone * (heirs[parent, cut] - node)
+            heirs[node, truncation] = node + is_gone * (heirs[parent, truncation] - node)

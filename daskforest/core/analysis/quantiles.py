@@ -15,7 +15,7 @@ from daskforest.core.jit import kernel, step
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.seeds import U
 
-TILE_CELLS = 1 << 22
+TILE_ENTRIES = 1 << 22
 # Mass that equals a quantile's level on paper must reach it after rounding too.
 ROUNDING_SLACK = 1 - 1e-12
 LEAST_MASS = 5e-324  # what level 0 must reach: anything above zero
@@ -24,6 +24,7 @@ LEAST_MASS = 5e-324  # what level 0 must reach: anything above zero
 class _LeafIndex(NamedTuple):
     """For one output, the ranks of the targets in each leaf."""
 
+    order: np.ndarray  # the row of each rank
     sorted_targets: np.ndarray
     sorted_weights: np.ndarray
     first_node: np.ndarray  # one a tree: where its nodes begin in the next two
@@ -32,11 +33,21 @@ class _LeafIndex(NamedTuple):
     member_rank: np.ndarray
 
 
+class _Units(NamedTuple):
+    """A training row leaves out of its own quantiles the rows of its unit: itself, or its group."""
+
+    of_samples: np.ndarray
+    of_rows: np.ndarray  # empty for new rows
+
+
+_NEW_ROWS = _Units(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
 class _Space(NamedTuple):
     """Working space for one row."""
 
     mass: np.ndarray  # by rank
-    bucket_mass: np.ndarray
+    bin_mass: np.ndarray
     spans: np.ndarray  # by tree: where the members of the row's leaf start and stop
     per_weight: np.ndarray  # by tree: the mass that a unit of their weight gets
 
@@ -117,7 +128,7 @@ class LeafSamples:
             member_rank, next_member = np.empty(len(self.leaves), np.uint32), first_member.copy()
             for leaves, run, first in zip(by_tree, runs, first_node, strict=False):
                 _file_by_leaf(leaves.astype(np.uint32), rank[run], next_member[first:], member_rank)
-            ranked = targets[order], weights[order]
+            ranked = order, targets[order], weights[order]
             indexes.append(_LeafIndex(*ranked, first_node, first_member, node_weight, member_rank))
         return indexes
 
@@ -136,21 +147,41 @@ class QuantileForest:
 
 def find_quantiles(levels: np.ndarray, model: QuantileForest, X: Any, _: None = None) -> np.ndarray:
     """Rows x outputs x the shape of `levels`, with no axis for a lone output."""
-    n_rows, (n_samples, n_outputs) = X.shape[0], model.samples.targets.shape
-    flat_levels, result = levels.flatten(), np.empty((n_outputs, n_rows, levels.size))
-    shift = n_samples.bit_length() // 2  # so that both of the searches are about sqrt(n) long
-    mass, bucket_mass = np.zeros(n_samples), np.zeros((n_samples >> shift) + 1)
-    spans, per_weight = np.empty((len(model), 2), np.uint64), np.empty(len(model))
-    space = _Space(mass, bucket_mass, spans, per_weight)
-    tile_rows = max(1, TILE_CELLS // len(model))
-    for start in range(0, n_rows, tile_rows):
+    tile_rows = max(1, TILE_ENTRIES // len(model))
+    result = np.empty((X.shape[0], model.forest.width, levels.size))
+    for start in range(0, len(result), tile_rows):
         rows = slice(start, start + tile_rows)
-        leaves = np.ascontiguousarray(model.forest.leaves(X[rows]))
-        order = leaves[:, 0].argsort()  # rows that share one leaf share many, which stay in cache
-        for index, out in zip(model.samples.indexes, result, strict=True):
-            _search_mass(index, leaves, order, flat_levels, shift, space, out[rows])
-    result = result.reshape(n_outputs, n_rows, *levels.shape)
-    return result[0] if n_outputs == 1 else result.swapaxes(0, 1)
+        leaves = model.forest.leaves(X[rows])
+        result[rows] = _quantiles_at(levels.flatten(), model.samples, leaves, _NEW_ROWS)
+    outputs = () if model.forest.width == 1 else (model.forest.width,)
+    return result.reshape(len(result), *outputs, *levels.shape)
+
+
+def find_unseen_quantiles(
+    levels: np.ndarray,
+    samples: LeafSamples,
+    leaves: np.ndarray,
+    sample_units: np.ndarray,
+    row_units: np.ndarray,
+) -> np.ndarray:
+    """For training rows, as if they were new. `leaves` is -1 for the trees that drew the row."""
+    units = _Units(sample_units.astype(np.int64), row_units.astype(np.int64))
+    return _quantiles_at(levels, samples, leaves, units)
+
+
+def _quantiles_at(
+    levels: np.ndarray, samples: LeafSamples, leaves: np.ndarray, units: _Units
+) -> np.ndarray:
+    (n_rows, n_trees), (n_samples, n_outputs) = leaves.shape, samples.targets.shape
+    shift = n_samples.bit_length() // 2  # so that both of the searches are about sqrt(n) long
+    mass, bin_mass = np.zeros(n_samples), np.zeros((n_samples >> shift) + 1)
+    space = _Space(mass, bin_mass, np.empty((n_trees, 2), np.uint64), np.empty(n_trees))
+    leaves = np.ascontiguousarray(leaves, np.int32)
+    order = leaves[:, 0].argsort()  # rows that share one leaf share many, which stay in cache
+    result = np.empty((n_outputs, n_rows, len(levels)))
+    for index, out in zip(samples.indexes, result, strict=True):
+        _search_mass(index, leaves, order, units, levels, shift, space, out)
+    return result.swapaxes(0, 1)
 
 
 def join_leaf_samples(parts: Sequence[LeafSamples]) -> LeafSamples:
@@ -175,38 +206,42 @@ def _search_mass(
     index: _LeafIndex,
     leaves: np.ndarray,
     order: np.ndarray,
+    units: _Units,
     levels: np.ndarray,
     shift: int,
     space: _Space,
     out: np.ndarray,
 ) -> None:
-    """No sorting: mass is summed by rank and by bucket of ranks, and searched bucket first."""
-    mass, bucket_mass, spans, per_weight = space
-    ranks, weights = index.member_rank, index.sorted_weights
+    """No sorting: mass is summed by rank and by bin of ranks, and searched bin first."""
+    mass, bin_mass, spans, per_weight = space
+    ranks = index.member_rank
     for row in order:
         n_members = U(0)
         for tree in range(len(spans)):  # a loop of its own, so that its cache misses overlap
-            node = U(index.first_node[tree] + leaves[row, tree])
-            spans[tree, 0], spans[tree, 1] = (
-                index.first_member[node],
-                index.first_member[node + U(1)],
-            )
+            node = U(index.first_node[tree] + max(leaves[row, tree], 0))
+            spans[tree, 0] = index.first_member[node]
+            spans[tree, 1] = index.first_member[node + U(leaves[row, tree] >= 0)]
             per_weight[tree] = 1 / index.node_weight[node]
             n_members += spans[tree, 1] - spans[tree, 0]
 
-        bucket_mass[:] = 0.0
+        bin_mass[:] = 0.0
         for tree in range(len(spans)):
             scale = per_weight[tree]
+            if len(units.of_rows):
+                others = 0.0
+                for member in range(spans[tree, 0], spans[tree, 1]):
+                    others += _weight_for(row, U(ranks[member]), index, units)
+                scale = 1 / others
             for member in range(spans[tree, 0], spans[tree, 1]):
                 rank = U(ranks[member])
-                share = weights[rank] * scale
+                share = _weight_for(row, rank, index, units) * scale
                 mass[rank] += share
-                bucket_mass[rank >> U(shift)] += share
-        for bucket in range(1, len(bucket_mass)):
-            bucket_mass[bucket] += bucket_mass[bucket - 1]
+                bin_mass[rank >> U(shift)] += share
+        for number in range(1, len(bin_mass)):
+            bin_mass[number] += bin_mass[number - 1]
 
         for column in range(len(levels)):
-            found = _rank_at(levels[column], mass, bucket_mass, shift)
+            found = _rank_at(levels[column], mass, bin_mass, shift)
             out[row, column] = index.sorted_targets[found]
 
         if len(mass) < 8 * n_members:
@@ -219,14 +254,21 @@ def _search_mass(
 
 
 @step
-def _rank_at(level: float, mass: np.ndarray, bucket_mass: np.ndarray, shift: int) -> int:
+def _weight_for(row: int, rank: np.uint64, index: _LeafIndex, units: _Units) -> float:
+    if len(units.of_rows) and units.of_samples[index.order[rank]] == units.of_rows[row]:
+        return 0.0
+    return index.sorted_weights[rank]
+
+
+@step
+def _rank_at(level: float, mass: np.ndarray, bin_mass: np.ndarray, shift: int) -> int:
     # Level 1 takes no slack: it is the largest target, however little that weighs.
-    goal = max(bucket_mass[-1] * (level * ROUNDING_SLACK if level < 1 else 1), LEAST_MASS)
-    bucket = 0
-    while bucket_mass[bucket] < goal:
-        bucket += 1
-    reached, rank = bucket_mass[bucket - 1] if bucket else 0.0, 0
-    for candidate in range(bucket << shift, min((bucket + 1) << shift, len(mass))):
+    goal = max(bin_mass[-1] * (level * ROUNDING_SLACK if level < 1 else 1), LEAST_MASS)
+    number = 0
+    while bin_mass[number] < goal:
+        number += 1
+    reached, rank = bin_mass[number - 1] if number else 0.0, 0
+    for candidate in range(number << shift, min((number + 1) << shift, len(mass))):
         reached += mass[candidate]
         rank = candidate if mass[candidate] > 0 else rank
         if reached >= goal:

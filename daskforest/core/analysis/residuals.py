@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.analysis.node_values import Limits, NodeValues, add_value, truncated_leaves
+from daskforest.core.analysis.node_values import (
+    Limits,
+    NodeValues,
+    add_value,
+    scale_values,
+    truncated_leaves,
+)
 from daskforest.core.jit import kernel, step
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.seeds import U
@@ -20,7 +26,7 @@ from daskforest.core.tree.seeds import U
 REMOVABLE_SHARE = 0.01
 # The weighted sums kept over rows: three for rows seen at all, three for rows seen twice or more.
 N_SUMS = 6
-BATCH_CELLS = 1 << 22
+BATCH_ENTRIES = 1 << 22
 
 
 class Truth(NamedTuple):
@@ -30,22 +36,42 @@ class Truth(NamedTuple):
     value: np.ndarray  # rows x outputs
     weight: np.ndarray
 
-    @classmethod
-    def of(cls, y: np.ndarray, n_classes: tuple[int, ...], weights: np.ndarray | None) -> "Truth":
-        n_rows, n_outputs = y.shape
-        weight = np.ones(n_rows) if weights is None else weights.copy()
-        if n_classes:
-            column = np.ascontiguousarray(y + np.cumsum([0, *n_classes[:-1]]))
-            return cls(column, np.ones(y.shape), weight)
-        return cls(np.tile(np.arange(n_outputs), (n_rows, 1)), y.copy(order="C"), weight)
+
+class ErrorMeasure(NamedTuple):
+    """How a table's errors are counted."""
+
+    n_outputs: int
+    n_classes: tuple[int, ...] = ()
+    unit: float = 1.0  # of the targets: a power of two in which their squares stay in range
+    class_weights: np.ndarray | None = None  # beyond the rows' own weights
+
+    def truth(self, y: np.ndarray, weights: np.ndarray | None) -> Truth:
+        weight = np.ones(len(y)) if weights is None else weights.copy()
+        if self.class_weights is not None:
+            weight *= self.class_weights[y[:, 0]]
+        if self.n_classes:
+            column = np.ascontiguousarray(y + np.cumsum([0, *self.n_classes[:-1]]))
+            return Truth(column, np.ones(y.shape), weight)
+        column = np.tile(np.arange(self.n_outputs), (len(y), 1))
+        return Truth(column, np.ascontiguousarray(y / self.unit), weight)
+
+    def rescale(self, forest: Forest) -> Forest:
+        """The forest with its values in the truth's unit."""
+        return forest if self.unit == 1 else Forest(scale_values(forest.trees, 1 / self.unit))
 
 
-class _Tally(NamedTuple):
-    """n, S and Q for each row; the last two for each truncation too."""
+class Residuals(NamedTuple):
+    """What is known of a block of rows after some of the trees."""
 
-    n_trees: np.ndarray
-    residual_sum: np.ndarray
-    square_sum: np.ndarray
+    n_trees: np.ndarray  # n for each row
+    residual_sum: np.ndarray  # S: rows x truncations x value columns
+    square_sum: np.ndarray  # Q: rows x truncations
+    changes: np.ndarray  # trees x truncations x N_SUMS: what each tree added to the sums
+
+    @property
+    def sums(self) -> np.ndarray:
+        """Truncations x trees x N_SUMS, additive over blocks of rows."""
+        return self.changes.cumsum(axis=0).swapaxes(0, 1)
 
 
 @dataclass(frozen=True)
@@ -68,6 +94,10 @@ class ErrorCurves:
             error / (once * n_outputs), once / inverse_count, square / pairs, product / pairs
         )
 
+    def expected_error(self, n_trees: np.ndarray | int) -> np.ndarray:
+        """ρσ² + (1 − ρ)σ²/M for each entry."""
+        return self.covariance + (self.sigma2 - self.covariance) / n_trees
+
     @property
     def rho(self) -> float:
         """Of all the trees. Trees that never err agree entirely."""
@@ -81,35 +111,41 @@ def enough_trees(sigma2: Any, covariance: Any) -> Any:
     return np.where(sigma2 <= covariance, 1, np.floor(bound) + 1)
 
 
-def residual_sums(
+def add_residuals(
     forest: Forest,
     X: Any,
     truth: Truth,
     unseen: Callable[[int], np.ndarray],
     truncations: Sequence[Limits],
-) -> np.ndarray:
-    """Truncations x trees x N_SUMS, additive over blocks of rows.
+    so_far: Residuals | None = None,
+) -> Residuals:
+    """Go on from the trees of `so_far`, which is left as it is.
 
     `unseen(seed)` masks the rows on which to score the tree with that seed.
     """
-    n_rows = X.shape[0]
-    shape = n_rows, len(truncations)
-    tally = _Tally(np.zeros(n_rows), np.zeros((*shape, forest.width)), np.zeros(shape))
-    changes = np.zeros((len(forest), len(truncations), N_SUMS))
-    residual, batch = np.zeros(forest.width), max(1, BATCH_CELLS // n_rows)
+    n_rows, width = X.shape[0], forest.width
+    if so_far is None:
+        shape = n_rows, len(truncations)
+        no_changes = np.zeros((0, len(truncations), N_SUMS))
+        so_far = Residuals(np.zeros(n_rows), np.zeros((*shape, width)), np.zeros(shape), no_changes)
+    changes = np.concatenate([so_far.changes, np.zeros((len(forest), len(truncations), N_SUMS))])
+    tally = Residuals(
+        so_far.n_trees.copy(), so_far.residual_sum.copy(), so_far.square_sum.copy(), changes
+    )
+    residual, batch = np.zeros(width), max(1, BATCH_ENTRIES // n_rows)
     is_whole = list(truncations) == [Limits()]
     for start in range(0, len(forest), batch):
         some = forest[start : start + batch]
         masks = np.stack([unseen(tree.seed) for tree in some.trees])
         walked = zip(some.trees, masks, some.leaves(X, masks).T, strict=True)
-        for index, (tree, mask, all_leaves) in enumerate(walked, start):
+        for index, (tree, mask, all_leaves) in enumerate(walked, len(so_far.changes) + start):
             rows = np.flatnonzero(mask)
             if is_whole:
                 nodes, values = all_leaves[rows][:, None], NodeValues.stored(tree)
             else:
                 nodes, values = truncated_leaves(tree, all_leaves[rows], truncations)
             _add_tree(rows, nodes, values, truth, residual, tally, changes[index])
-    return changes.cumsum(axis=0).swapaxes(0, 1)
+    return tally
 
 
 @step
@@ -126,33 +162,31 @@ def _add_tree(
     values: NodeValues,
     truth: Truth,
     residual: np.ndarray,
-    tally: _Tally,
+    tally: Residuals,
     change: np.ndarray,
 ) -> None:
     """Fold in one tree's residuals, and note how the sums change. `residual` is left zero."""
-    count, residual_sum, square_sum = tally
+    count, residual_sum, square_sum, _ = tally
     for place in range(len(rows)):
         row = U(rows[place])
-        old, new = (
-            _factors(count[row], truth.weight[row]),
-            _factors(count[row] + 1, truth.weight[row]),
-        )
+        old = _factors(count[row], truth.weight[row])
+        new = _factors(count[row] + 1, truth.weight[row])
         count[row] += 1
-        for cut in range(len(change)):
-            add_value(values, nodes[place, cut], residual)
+        for truncation in range(len(change)):
+            add_value(values, nodes[place, truncation], residual)
             subtract_truth(residual, truth, row)
             before = after = square = 0.0
             for column in range(len(residual)):
-                before += residual_sum[row, cut, column] ** 2
-                residual_sum[row, cut, column] += residual[column]
-                after += residual_sum[row, cut, column] ** 2
+                before += residual_sum[row, truncation, column] ** 2
+                residual_sum[row, truncation, column] += residual[column]
+                after += residual_sum[row, truncation, column] ** 2
                 square += residual[column] ** 2
                 residual[column] = 0.0
-            old_terms = _row_terms(old, before, square_sum[row, cut])
-            square_sum[row, cut] += square
-            new_terms = _row_terms(new, after, square_sum[row, cut])
+            old_terms = _row_terms(old, before, square_sum[row, truncation])
+            square_sum[row, truncation] += square
+            new_terms = _row_terms(new, after, square_sum[row, truncation])
             for term in range(N_SUMS):
-                change[cut, term] += new_terms[term] - old_terms[term]
+                change[truncation, term] += new_terms[term] - old_terms[term]
 
 
 @step

@@ -1,8 +1,10 @@
-"""Which rows a tree sees. Any block of rows can work out its own share of the draw.
+"""Which rows a tree sees. Any block of rows can work out its own share of the sample.
 
-The table is a row of tickets, and each draw picks one. A row holds one ticket, or as many as its
-weight in fixed point; with groups, a group holds one. Draws are first shared among equal stripes
-of tickets and then made within each stripe, so a block replays only the stripes that it touches.
+Sampling is by inverse transform. The rows lie end to end on a line of integer positions, and each
+draw picks a position. A row covers one, or as many as its weight in fixed point; with groups, a
+group covers one. Draws are first shared among equal stripes of the line and then made within each
+stripe, so a block replays only the stripes that it touches. A stratified sample has a line, and a
+number of draws, for each class.
 """
 
 import math
@@ -11,14 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.elementwise import count_bits
-from daskforest.core.arrays.moving import take
-from daskforest.core.arrays.selecting import list_positive
 from daskforest.core.jit import kernel, step
-from daskforest.core.tree.seeds import BAG, U, derive, derive_seed, uniform
+from daskforest.core.tree.seeds import SAMPLE, U, derive, derive_seed, uniform
 
 _DRAWS_PER_STRIPE = 2**14
 # Sums must stay exact in float64, with room for a heavy group that is drawn many times.
 _WEIGHT_BITS = 46
+_CLASS = 2**32  # from here on, a tree's seed gives those of its further classes
+
+# The positions covered by the rows before a block: in all, or of each class if stratified.
+Offset = int | tuple[int, ...]
 
 
 class Sampling(NamedTuple):
@@ -26,8 +30,14 @@ class Sampling(NamedTuple):
 
     n_draws: int  # 0 takes every row once
     replace: bool
-    population_size: int
+    population_size: int  # positions
     weight_unit: float
+    class_draws: tuple[int, ...] = ()  # if stratified, each class's part of `n_draws`
+    class_sizes: tuple[int, ...] = ()  # and of `population_size`
+
+    @property
+    def leaves_rows_out(self) -> bool:
+        return self.n_draws > 0 and (self.replace or self.n_draws < self.population_size)
 
 
 class Population(NamedTuple):
@@ -36,7 +46,8 @@ class Population(NamedTuple):
     n_rows: int
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None  # codes of the groups that have weight; -1 for the rest
-    offset: int = 0
+    offset: Offset = 0
+    classes: np.ndarray | None = None  # codes, which only a stratified sample reads
 
 
 class Sample(NamedTuple):
@@ -53,6 +64,20 @@ class SampleSpace(NamedTuple):
     counts: np.ndarray
     rows: np.ndarray
     weights: np.ndarray
+
+
+class _Stratum(NamedTuple):
+    """One line of positions, and the part of it that a block covers."""
+
+    n_draws: int
+    size: int
+    start: int
+    stop: int
+    ends: np.ndarray  # where each member's positions end; empty if each covers one
+    rows: np.ndarray  # each member's row; empty if every row is a member
+
+
+_NO_ENDS, _ALL_ROWS = np.empty(0, np.int64), np.empty(0, np.uint32)
 
 
 def sample_space(n_rows: int) -> SampleSpace:
@@ -74,92 +99,146 @@ def in_units(weights: np.ndarray, unit: float) -> np.ndarray:
 
 
 def measure_population(population: Population, replace: bool, weight_unit: float) -> int:
+    """The positions that a block covers."""
+    lengths = _lengths(population, replace, weight_unit)
+    return population.n_rows if lengths is None else int(lengths.sum())
+
+
+def measure_classes(
+    population: Population, replace: bool, weight_unit: float, n_classes: int
+) -> np.ndarray:
+    """The positions that a block covers in each class."""
+    assert population.classes is not None
+    lengths = _lengths(population, replace, weight_unit)
+    return np.bincount(population.classes, lengths, n_classes).astype(np.int64)
+
+
+def out_of_bag_chances(sampling: Sampling, population: Population) -> np.ndarray:
+    """For each row that has weight, the probability that a tree does not draw it."""
+    n_draws, size = np.array(sampling.n_draws), np.array(sampling.population_size)
+    if sampling.class_draws:
+        n_draws = np.array(sampling.class_draws)[population.classes]
+        size = np.maximum(sampling.class_sizes, 1)[population.classes]
+    lengths = _lengths(population, sampling.replace, sampling.weight_unit)
+    if lengths is None or population.groups is not None:
+        lengths = np.ones(population.n_rows)
+    return (1 - lengths / size) ** n_draws if sampling.replace else 1 - lengths * n_draws / size
+
+
+def _lengths(population: Population, replace: bool, weight_unit: float) -> np.ndarray | None:
+    """The positions that each row covers, or None if it is always one."""
     if population.weights is None:
-        return population.n_rows
-    return int(_tickets(in_units(population.weights, weight_unit), replace).sum())
+        return None
+    return in_units(population.weights, weight_unit) if replace else population.weights > 0
 
 
-def _tickets(units: np.ndarray, replace: bool) -> np.ndarray:
-    return units if replace else units > 0
+def _strata(sampling: Sampling, population: Population) -> list[_Stratum]:
+    n_draws, size = int(sampling.n_draws), int(sampling.population_size)
+    if population.groups is not None:
+        return [_Stratum(n_draws, size, 0, size, _NO_ENDS, _ALL_ROWS)]
+    lengths = _lengths(population, sampling.replace, sampling.weight_unit)
+
+    def stratum(n_draws: int, size: int, start: int, rows: np.ndarray) -> _Stratum:
+        ends, stop = _NO_ENDS, start + (len(rows) or int(population.n_rows))
+        if lengths is not None and len(lengths):
+            ends = start + np.cumsum(lengths[rows] if len(rows) else lengths, dtype=np.int64)
+            stop = int(ends[-1])
+        if stop > size:
+            raise ValueError("These are more rows, or more weight, than the trees drew from.")
+        return _Stratum(n_draws, size, start, stop, ends, rows)
+
+    starts = np.broadcast_to(population.offset, len(sampling.class_draws) or 1).tolist()
+    if not sampling.class_draws:
+        return [stratum(n_draws, size, starts[0], _ALL_ROWS)]
+    assert population.classes is not None
+    by_class = np.argsort(population.classes, kind="stable").astype(np.uint32)
+    class_ends = np.bincount(population.classes, minlength=len(starts)).cumsum()
+    members = np.split(by_class, class_ends[:-1])
+    classes = zip(sampling.class_draws, sampling.class_sizes, starts, members, strict=True)
+    absent = _Stratum(0, 0, 0, 0, _NO_ENDS, _ALL_ROWS)
+    return [
+        stratum(n_draws, size, start, rows) if len(rows) else absent
+        for n_draws, size, start, rows in classes
+    ]
 
 
 class Sampler:
-    """Draws each tree's rows from one block."""
+    """Draws each tree's rows from one block. Threads may share it."""
 
     def __init__(self, sampling: Sampling, population: Population) -> None:
-        self.sampling, self.population = sampling, population
-        weights = population.weights
-        self._units = None if weights is None else in_units(weights, sampling.weight_unit)
-        self._ticket_ends = np.empty(0, np.int64)
-        if self._units is not None and population.groups is None:
-            tickets = _tickets(self._units, sampling.replace)
-            self._ticket_ends = population.offset + np.cumsum(tickets, dtype=np.int64)
+        self.sampling, self.population = sampling, population._replace(classes=None)
+        self._strata = _strata(sampling, population) if sampling.n_draws else []
+        drawn_by_weight = sampling.n_draws and sampling.replace and population.groups is None
+        self._units = None  # the weights that the draw does not already account for
+        if population.weights is not None and not drawn_by_weight:
+            self._units = in_units(population.weights, sampling.weight_unit)
 
     def counts(self, seed: int, space: SampleSpace | None = None) -> np.ndarray:
         """How often the tree draws each row."""
-        n_rows, _, groups, offset = self.population
+        counts = np.empty(self.population.n_rows, np.uint32) if space is None else space.counts
         if not self.sampling.n_draws:
-            return np.ones(n_rows, np.uint32)
-        if groups is None:
-            counts = np.empty(n_rows, np.uint32) if space is None else space.counts
-            return self._draw(seed, offset, counts)
-        by_group = self._draw(seed, 0, np.empty(self.sampling.population_size, np.uint32))
-        return np.append(by_group, np.uint32(0))[groups]
+            counts[:] = 1
+        elif self.population.groups is None:
+            self._draw(seed, counts)
+        else:
+            by_group = np.empty(self.sampling.population_size, np.uint32)
+            self._draw(seed, by_group)
+            _spread_to_rows(by_group, self.population.groups, counts)
+        return counts
 
     def sample(self, seed: int, space: SampleSpace | None = None) -> Sample:
-        """A bag drawn in `space` lasts until the next one is."""
-        space = space or sample_space(self.population.n_rows)
-        weights, unit = self.counts(seed, space), 1.0
-        drawn_by_weight = (
-            self.sampling.n_draws and self.sampling.replace and self.population.groups is None
-        )
-        if self._units is not None and not drawn_by_weight:
-            weights, unit = weights * self._units, self.sampling.weight_unit
-        n = _list_drawn(weights, space.rows, space.weights)
+        """A sample drawn in `space` lasts until the next one is."""
+        counts = self.counts(seed, space)
+        if space is None:
+            room = min(int(np.count_nonzero(counts)) + 1, len(counts))
+            space = SampleSpace(counts, np.empty(room, np.uint32), np.empty(room, np.int64))
+        n = _list_drawn(counts, _NO_ENDS if self._units is None else self._units, space)
+        unit = 1.0 if self._units is None else self.sampling.weight_unit
         return Sample(space.rows[:n], space.weights[:n], unit)
 
-    def _draw(self, seed: int, offset: int, counts: np.ndarray) -> np.ndarray:
-        counts[:], ends, n_holders = 0, self._ticket_ends, len(counts)
-        n_draws, population_size = int(self.sampling.n_draws), int(self.sampling.population_size)
-        start = int(offset)
-        stop = int(ends[-1]) if len(ends) else start + int(n_holders)
-        if stop > population_size:
-            raise ValueError("These are more rows, or more weight, than the trees drew from.")
-        if self.sampling.replace:
-            stripes = np.empty(min(n_draws // _DRAWS_PER_STRIPE + 1, population_size), np.int64)
-            _draw_with_replacement(
-                U(seed), n_draws, population_size, start, stop, ends, stripes, counts
-            )
-        else:
-            _draw_without_replacement(U(seed), n_draws, population_size, start, stop, ends, counts)
-        return counts
+    def _draw(self, tree_seed: int, counts: np.ndarray) -> None:
+        counts[:] = 0
+        for number, stratum in enumerate(self._strata):
+            if stratum.start == stratum.stop:
+                continue
+            seed = U(derive_seed(tree_seed, _CLASS + number) if number else tree_seed)
+            if self.sampling.replace:
+                n_stripes = min(stratum.n_draws // _DRAWS_PER_STRIPE + 1, stratum.size)
+                _draw_with_replacement(seed, stratum, np.empty(n_stripes, np.int64), counts)
+            else:
+                _draw_without_replacement(seed, stratum, counts)
 
 
 @kernel
-def _list_drawn(amounts: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> int:
-    n = list_positive(amounts, rows)
-    take(amounts, rows, n, weights)
+def _spread_to_rows(by_group: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> None:
+    for row in range(len(groups)):
+        counts[row] = by_group[groups[row]] if groups[row] >= 0 else 0
+
+
+@kernel
+def _list_drawn(counts: np.ndarray, units: np.ndarray, space: SampleSpace) -> int:
+    """Every row is written, and kept if it has weight: a branch would often be mispredicted."""
+    n = 0
+    for row in range(len(counts)):
+        weight = np.int64(counts[row]) * (units[row] if len(units) else 1)
+        space.rows[U(n)], space.weights[U(n)] = row, weight
+        n += int(weight > 0)
     return n
 
 
 @kernel
 def _draw_with_replacement(
-    tree_seed: np.uint64,
-    n_draws: int,
-    population_size: int,
-    start: int,
-    stop: int,
-    ends: np.ndarray,
-    stripes: np.ndarray,
-    counts: np.ndarray,
+    tree_seed: np.uint64, stratum: _Stratum, stripes: np.ndarray, counts: np.ndarray
 ) -> None:
-    seed, width, span = derive(tree_seed, BAG), (population_size - 1) // len(stripes) + 1, 1
+    n_draws, size, start, stop, ends, _ = stratum
+    seed = derive(tree_seed, SAMPLE)
+    width, span = (size - 1) // len(stripes) + 1, 1
     while span < len(stripes):
         span *= 2
     stripes[0] = n_draws
-    while span > 1:  # halve each run of stripes that touches tickets `start` to `stop`
+    while span > 1:  # halve each run of stripes that touches positions `start` to `stop`
         for first in range(start // width // span * span, (stop - 1) // width + 1, span):
-            half, left = span // 2 * width, population_size - first * width
+            half, left = span // 2 * width, size - first * width
             if half < left:
                 split_seed = derive(seed, 2 * first + span)
                 lower = _binomial(split_seed, stripes[first], half, min(2 * half, left))
@@ -167,54 +246,52 @@ def _draw_with_replacement(
         span //= 2
     for stripe in range(start // width, (stop - 1) // width + 1):
         stripe_seed, first = derive(seed, 2 * stripe + 1), stripe * width
-        size = min(width, population_size - first)
-        low = _holder(ends, start, first, 0, len(ends))
-        high = _holder(ends, start, first + size - 1, 0, len(ends))
+        length = min(width, size - first)
+        low = _member_at(stratum, first, 0, len(ends))
+        high = _member_at(stratum, first + length - 1, 0, len(ends))
         for draw in range(stripes[stripe]):
-            ticket = first + int(uniform(stripe_seed, draw) * size)
-            if start <= ticket < stop:
-                counts[U(_holder(ends, start, ticket, low, high - low + 1))] += 1
+            position = first + int(uniform(stripe_seed, draw) * length)
+            if start <= position < stop:
+                counts[_row_of(stratum, _member_at(stratum, position, low, high - low + 1))] += 1
 
 
 @kernel
-def _draw_without_replacement(
-    tree_seed: np.uint64,
-    n_draws: int,
-    population_size: int,
-    start: int,
-    stop: int,
-    ends: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """A ticket is drawn if a keyed shuffle (a Feistel network) puts it among the first."""
-    seed, bits = derive(tree_seed, BAG), 3
-    while 4**bits < population_size:
+def _draw_without_replacement(tree_seed: np.uint64, stratum: _Stratum, counts: np.ndarray) -> None:
+    """A position is drawn if a seeded shuffle (a Feistel network) puts it among the first."""
+    n_draws, size, start, stop, ends, _ = stratum
+    seed, bits = derive(tree_seed, SAMPLE), 3
+    while 4**bits < size:
         bits += 1
-    mask, holder = 2**bits - 1, 0
-    for ticket in range(start, stop):
-        place = ticket
-        while True:  # places past the last ticket are shuffled again
+    mask, member = 2**bits - 1, 0
+    for position in range(start, stop):
+        place = position
+        while True:  # places past the end are shuffled again
             for turn in range(4):
                 noise = np.int64(derive(seed, (place & mask) * 4 + turn) >> U(1))
                 place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
-            if place < population_size:
+            if place < size:
                 break
-        while len(ends) and ends[holder] <= ticket:
-            holder += 1
-        counts[holder] = place < n_draws
-        holder += 1
+        while len(ends) and ends[member] <= position:
+            member += 1
+        counts[_row_of(stratum, member)] = place < n_draws
+        member += 1
 
 
 @step
-def _holder(ends: np.ndarray, start: int, ticket: int, low: int, size: int) -> int:
-    """The row, of `size` from `low`, that holds `ticket`. With no `ends`, each holds one."""
-    if len(ends) == 0:
-        return ticket - start
-    while size > 1:
-        half = size >> 1
-        low += half * int(ends[U(low + half - 1)] <= ticket)
-        size -= half
+def _member_at(stratum: _Stratum, position: int, low: int, n_candidates: int) -> int:
+    """The member that covers `position`, by binary search among the candidates from `low` on."""
+    if len(stratum.ends) == 0:
+        return position - stratum.start
+    while n_candidates > 1:
+        half = n_candidates >> 1
+        low += half * int(stratum.ends[U(low + half - 1)] <= position)
+        n_candidates -= half
     return low
+
+
+@step
+def _row_of(stratum: _Stratum, member: int) -> np.uint64:
+    return U(stratum.rows[U(member)]) if len(stratum.rows) else U(member)
 
 
 @step

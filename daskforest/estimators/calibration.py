@@ -1,0 +1,53 @@
+"""What a regressor's fit measures for `predict_interval`, at a cost that does not grow with it."""
+
+import numpy as np
+
+from daskforest.core.analysis.intervals import ARM_LEVELS, Calibration
+from daskforest.core.analysis.quantiles import LeafSamples, find_unseen_quantiles
+from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.sampling import Sampling
+from daskforest.estimators.rows import inspect_rows
+from daskforest.graph.calibration import sample_unseen_rows
+from daskforest.graph.dataset import Dataset
+from daskforest.storage.forest import (
+    BATCH_BYTES,
+    as_forest,
+    batch_spans,
+    seeds_of,
+    trees_or_records,
+)
+from daskforest.tables import weights
+
+# They measure a coverage of 90% to within 0.4%, as one standard error.
+MOST_ROWS = 6000
+# Intervals for more trees than these could be about 1% narrower.
+MOST_TREES = 100
+
+
+def calibrate(
+    data: Dataset, forest: Forest, sampling: Sampling, samples: LeafSamples | None
+) -> Calibration | None:
+    """None if no row is out of bag. With `samples`, the intervals are adaptive."""
+    forest = forest if samples else forest[:MOST_TREES]
+    seeds, n_rows = seeds_of(forest), data.n_rows
+    if data.survey.weighted:
+        n_rows = sum(inspect_rows(data, weights.count_weighted))
+    rows = sample_unseen_rows(data, sampling, seeds, MOST_ROWS / n_rows, seeds[0])
+    if not len(rows.y):
+        return None
+
+    X = rows.X if rows.X.dtype.kind == "f" else rows.X.astype(np.float64)
+    trees, sums, leaves = trees_or_records(forest), np.zeros(rows.y.shape), []
+    for span in batch_spans(forest, BATCH_BYTES):
+        some = as_forest(trees[span])  # anew, so that the model keeps nothing made for this walk
+        some.add_values(X, sums, rows.unseen.T[span])
+        if samples:
+            leaves.append(some.leaves(X))
+    means = sums / rows.unseen.sum(axis=1, keepdims=True)
+
+    quantiles = None
+    if samples:
+        units = np.concatenate(inspect_rows(data, weights.weighted_units))
+        unseen_leaves = np.where(rows.unseen, np.hstack(leaves), -1)
+        quantiles = find_unseen_quantiles(ARM_LEVELS, samples, unseen_leaves, units, rows.units)
+    return Calibration.of(rows.y, means, rows.weights, quantiles)

@@ -1,0 +1,41 @@
+"""A bounded random sample of the training rows, with the trees that did not draw each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core.tree.sampling import Sampler, Sampling
+from daskforest.core.tree.seeds import U, derive
+from daskforest.graph.blocks import join_rows
+from daskforest.graph.dataset import Dataset
+from daskforest.graph.rows import Rows
+
+
+class UnseenRows(NamedTuple):
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    units: np.ndarray  # of sampling: each row's group, or else its number
+    unseen: np.ndarray  # rows x trees
+
+
+def sample_unseen_rows(
+    data: Dataset, sampling: Sampling, tree_seeds: list[int], share: float, seed: int
+) -> UnseenRows:
+    """A `share` of the rows that have weight, less those that every tree drew."""
+    blocks = data.map(_sample_block, sampling, tree_seeds, share, seed)
+    return UnseenRows(*(join_rows(*pieces) for pieces in zip(*blocks, strict=True)))
+
+
+def _sample_block(
+    rows: Rows, sampler: Sampler, tree_seeds: list[int], share: float, seed: int
+) -> UnseenRows:
+    numbers = rows.first_row + np.arange(len(rows))
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    chosen = np.flatnonzero((derive(U(seed), numbers) <= share * 2.0**64) & (weights > 0))
+    unseen = np.array([sampler.counts(one)[chosen] for one in tree_seeds]).T == 0
+    usable = unseen.any(axis=1)
+    chosen, units = chosen[usable], rows.units()
+    return UnseenRows(
+        rows.X[chosen], rows.y[chosen], weights[chosen], units[chosen], unseen[usable]
+    )
