@@ -63,6 +63,7 @@ class Trial:
         some = np.linspace(0, len(self.y) - 1, 300).astype(int)
         warm_up = fitter(table._replace(n_trees=2), self.X[some], self.y[some])  # imports, kernels
         warm_up(self.batch[:300])
+        warm_up(self.batch)  # many rows have a kernel of their own
         self.fit[name], model = timed(fitter, table, self.X, self.y, seconds=self.seconds)
         if name == OURS:
             first, _ = timed(model, self.batch, seconds=0)

@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse
 
 from daskforest.core.jit import kernel
-from daskforest.core.tree import addresses, batch_predictor, batches, simd
+from daskforest.core.tree import addresses, batch_predictor, batches, simd, unpacking
 from daskforest.core.tree import forest as forest_module
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.settings import TreeSettings
@@ -24,6 +24,7 @@ from tests.core.problems import awkward_features, grow, problem, sampler_for
 @pytest.fixture(params=["rows", "batches"])
 def each_walk(request, monkeypatch):
     monkeypatch.setattr(Forest, "_batches_pay", lambda *_: request.param == "batches")
+    monkeypatch.setattr(forest_module, "_CACHED_CELLS", 2000)  # so that sparse rows stay sparse
 
 
 @cache
@@ -33,6 +34,11 @@ def forest_for(criterion, seed):
     n_categories = (0, 0, 2, 7, 200, 0, 0, 0, 0)
     settings = TreeSettings(criterion, 3, n_classes, n_categories, min_samples_split=5)
     return Forest(grow(X, y, settings, sampler_for(500), tree_seed) for tree_seed in range(8))
+
+
+def with_order(tree, positions=(4, 0, 6, 2, 5, 1, 3)):
+    order = {"ordered_features": [3], "category_count": [7], "category_position": positions}
+    return replace(tree, **{name: np.array(values) for name, values in order.items()})
 
 
 @pytest.mark.parametrize("criterion", ["gini", "squared_error"])
@@ -67,15 +73,29 @@ def test_values_beside_a_threshold_go_the_right_way(threshold, dtype, each_walk)
 @pytest.mark.parametrize("as_table", [np.asarray, scipy.sparse.csr_array])
 def test_many_groups_and_batches_change_nothing(as_table, each_walk, monkeypatch):
     X, y, _, _ = problem("squared_error", 1, 3000)
-    settings = TreeSettings("squared_error", 3, (), (0, 0, 2, 7, 200, 0, 0, 0, 0))
-    forest = Forest(grow(X, y, settings, sampler_for(3000), seed) for seed in range(2))
-    assert forest.trees[0].n_nodes > 2 * batch_predictor._CHUNK
+    settings = TreeSettings("squared_error", 3, ())
+    plain, other = (grow(X, y, settings, sampler_for(3000), seed) for seed in range(2))
+    forest = Forest([plain, with_order(other), plain])
+    assert forest.trees[0].n_nodes > 2 * unpacking._CHUNK
     X = awkward_features(np.random.default_rng(9), 3 * batch_predictor.GROUP + 5)
     X[:4000] = np.nan_to_num(X[:4000])  # only the last batch has missing values
     monkeypatch.setattr(batches, "_MOST_CELLS", 9 * 2 * batch_predictor.GROUP)
-    monkeypatch.setattr(forest_module, "_CACHED_CELLS", 9000)
-    expected = sum(tree.node_values()[reference.leaves(tree, X)] for tree in forest.trees) / 2
+    expected = sum(tree.node_values()[reference.leaves(tree, X)] for tree in forest.trees) / 3
     np.testing.assert_array_equal(forest.predict(as_table(X)), expected)
+
+
+def test_sparse_rows_with_empty_columns_and_duplicates(each_walk):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((600, 400), density=0.01, rng=rng, format="coo")
+    X.data -= 0.3
+    tree = grow(X.toarray(), X @ rng.normal(size=400), TreeSettings("squared_error", 20, ()))
+    X = X.tocsr()[:80]
+    halves = scipy.sparse.csr_array(
+        (X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr), X.shape
+    )
+    found = Forest([tree]).leaves(halves)[:, 0]
+    np.testing.assert_array_equal(found, reference.leaves(tree, X.toarray()))
+    assert halves.nnz == 2 * X.nnz
 
 
 def test_lone_leaves_and_no_rows(each_walk):
@@ -87,12 +107,7 @@ def test_lone_leaves_and_no_rows(each_walk):
 
 
 def test_unknown_categories_are_missing(each_walk):
-    tree = replace(
-        forest_for("squared_error", 1).trees[0],
-        ordered_features=np.array([3]),
-        category_count=np.array([7]),
-        category_position=np.array([4, 0, -1, 2, 5, 1, 3]),
-    )
+    tree = with_order(forest_for("squared_error", 1).trees[0], [4, 0, -1, 2, 5, 1, 3])
     assert 3 in tree.feature
     X = awkward_features(np.random.default_rng(0), 300)
     X[:100, 3] = np.resize([-1, 7, 1e30, np.inf], 100)

@@ -18,16 +18,14 @@ from daskforest.core.tree.batch_predictor import (
     DONE_ROWS,
     LINKS,
     ROWS,
-    Unpacked,
     descend,
     sent_left,
-    space_for_tree,
     space_for_walks,
-    unpack,
 )
 from daskforest.core.tree.batches import column_offsets
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.structure import Tree
+from daskforest.core.tree.unpacking import Unpacked, space_for_tree, unpack
 
 U = np.uint64
 TILE_CELLS = 1 << 20

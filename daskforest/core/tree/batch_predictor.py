@@ -1,24 +1,24 @@
 """Walking a batch of many rows, for which it pays to prepare each tree in turn.
 
-The batch is copied by column, and the tree's splits into records that need no decoding. Every row
-is then tested at each *busy* split, one that many rows reach, with vector instructions. Below
-those, the rows step down together, a level at a time and without branches.
+The batch is copied by column, and each tree is unpacked into scratch space. Every row is then
+tested at each *busy* split, one that many rows reach, with vector instructions. Below those, the
+rows step down together, a level at a time and without branches.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskforest.core.jit import Index, kernel, step, subroutine
-from daskforest.core.tree.addresses import copy_integers, copy_reals
 from daskforest.core.tree.layout import Layout
 from daskforest.core.tree.routing import category_position, goes_left
 from daskforest.core.tree.simd import LANES, set_aside
+from daskforest.core.tree.unpacking import Unpacked, add_values, unpack, unpack_values
 
 U = np.uint64
 GROUP = 2048  # rows that step together
 ROUND = 64  # vector loops run on to a multiple of this many rows
-_CHUNK = 1024  # nodes that are unpacked at a time
 _SAMPLE = 256  # rows that show which splits are busy
 _BUSY = 12  # of them. A step costs about as much as twenty tests with vector instructions.
 _MOST_BUSY = 4096
@@ -36,36 +36,12 @@ class Batch(NamedTuple):
     codes: np.ndarray  # ordered features x rows, from which each tree fills their columns
 
 
-class Unpacked(NamedTuple):
-    """One tree. A *link* is 1 + the number of a split, or the complement of a leaf's label."""
-
-    splits: np.ndarray  # by link; the root is the second child of the first
-    stop: np.ndarray  # for a leaf's first entry, the entry after its last
-    column: np.ndarray  # of each entry
-    value: np.ndarray
-    integers: np.ndarray  # scratch
-    reals: np.ndarray
-
-
-def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array that starts a cache line, so that no vector lies across two."""
-    n_bytes = size * np.dtype(dtype).itemsize
-    octets = np.zeros(n_bytes + 64, np.uint8)
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    octets = np.empty(n_bytes + 64, np.uint8)
     start = -octets.ctypes.data % 64
-    return octets[start : start + n_bytes].view(dtype)
-
-
-def space_for_tree(layout: Layout, dtype: np.dtype) -> Unpacked:
-    fields = [("threshold", dtype), ("offset", "u4"), ("children", "i4", 2)]
-    n_splits, n_entries = layout.trees["n_nodes"].max() // 2, layout.trees["n_entries"].max()
-    return Unpacked(
-        splits=np.empty(1 + n_splits, np.dtype((np.record, fields))),
-        stop=np.empty(n_entries, np.uint32),
-        column=np.empty(n_entries, np.int32),
-        value=np.empty(n_entries),
-        integers=np.empty((3, _CHUNK), np.int32),
-        reals=np.empty(_CHUNK),
-    )
+    return octets[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 def space_for_busy() -> np.ndarray:
@@ -73,7 +49,7 @@ def space_for_busy() -> np.ndarray:
 
 
 def space_for_walks() -> np.ndarray:
-    return aligned_zeros(5 * (GROUP + ROUND), np.int32).reshape(5, -1)
+    return aligned_empty((5, GROUP + ROUND), np.int32)
 
 
 @kernel
@@ -93,7 +69,10 @@ def walk_batch(
     """
     n_rows, n_busy = batch.codes.shape[1], 0
     for number in range(len(layout.trees)):
-        unpack(layout.trees[number], layout.column_of, batch.offsets, len(leaves) > 0, tree)
+        stored = layout.trees[number]
+        unpack(stored, layout.column_of, batch.offsets, len(leaves) > 0, tree)
+        if len(leaves) == 0:
+            unpack_values(stored, tree)
         _place_categories(layout.orders[number], batch)
         root = tree.splits[0].children[1]
         for start in range(0, n_rows, GROUP):
@@ -114,51 +93,7 @@ def walk_batch(
                 for row in walks[_PICKED, :n]:
                     leaves[U(start + row), number] = links[U(row)]
             else:
-                _add_values(tree, walks[_PICKED, :n], links, sums[start:])
-
-
-@subroutine
-def unpack(
-    stored: Any, column_of: np.ndarray, offsets: np.ndarray, by_node: bool, tree: Unpacked
-) -> None:
-    """A leaf's label is its node if `by_node`, and otherwise its first entry."""
-    feature, count, missing_left = tree.integers[0], tree.integers[1], tree.integers[2]
-    n_splits = n_entries = 0
-    for start in range(0, stored.n_nodes, _CHUNK):
-        size = min(stored.n_nodes - start, _CHUNK)
-        copy_integers(stored.feature, start, feature[:size])
-        copy_integers(stored.value_count, start, count[:size])
-        n = 0  # splits in this chunk, whose features move to its front
-        for i in range(size):  # leaves and splits alternate at random, so avoid branches
-            feature[U(n)] = tested = feature[i]
-            leaf_bits, node = np.int64(tested >> 31), start + i
-            n += 1 + leaf_bits
-            link = (n_splits + n) & ~leaf_bits | ~(node if by_node else n_entries) & leaf_bits
-            tree.splits[U(node + 1 >> 1)].children[U(node + 1 & 1)] = link
-            stop = n_entries + np.int64(count[i])
-            tree.stop[U(n_entries)] = stop
-            n_entries = stop
-        copy_integers(stored.missing_left, n_splits, missing_left[:n])
-        copy_reals(stored.threshold, n_splits, tree.reals[:n])
-        if tree.splits.itemsize == 16:
-            for i in range(n):
-                tree.reals[i] = _round_down(tree.reals[i])
-        for i in range(n):
-            split = tree.splits[U(1 + n_splits + i)]
-            split.threshold = tree.reals[i]
-            split.offset = offsets[U(column_of[U(feature[i])]), U(missing_left[i])]
-        n_splits += n
-    if not by_node:
-        copy_integers(stored.value_column, 0, tree.column[:n_entries])
-        copy_reals(stored.value, 0, tree.value[:n_entries])
-
-
-@step
-def _round_down(threshold: float) -> Any:
-    """The highest float32 that is at most the threshold parts all float32 as the threshold does."""
-    nearest = np.float32(threshold)
-    bits = np.float32(nearest).view(np.int32)
-    return np.int32(bits - (nearest > threshold) * (bits >> 31 | 1)).view(np.float32)
+                add_values(stored, tree, walks[_PICKED, :n], links, sums[start:])
 
 
 @step
@@ -262,22 +197,3 @@ def _set_aside_done(walks: np.ndarray, n: int, n_done: int) -> int:
         n_done += count
         n_left += LANES - count
     return n_left
-
-
-@subroutine
-def _add_values(tree: Unpacked, rows: np.ndarray, first: np.ndarray, sums: np.ndarray) -> None:
-    """`first` is the first entry of each row's leaf."""
-    if sums.shape[1] == 1:
-        for i in range(len(rows)):
-            row = np.uint32(rows[i])
-            sums[row, 0] += tree.value[np.uint32(first[row])]
-        return
-    for i in range(len(rows)):
-        row = np.uint32(rows[i])
-        entry = U(np.uint32(first[row]))
-        stop = tree.stop[entry]
-        while True:
-            sums[row, np.uint32(tree.column[entry])] += tree.value[entry]
-            entry += U(1)
-            if entry == stop:
-                break

@@ -1,5 +1,6 @@
 """Trees together, and the rows that are fed to them."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -7,13 +8,15 @@ import numpy as np
 
 from daskforest.core.jit import read_only
 from daskforest.core.tree import batch_predictor
-from daskforest.core.tree.batches import batch_rows, batches, even_slices
+from daskforest.core.tree.batches import as_batch, batch_rows
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.predictor import WALK, WALKS_AT_ONCE, walk_rows
 from daskforest.core.tree.structure import Tree
+from daskforest.core.tree.unpacking import space_for_tree
 
 _NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty((0, 0)), np.empty((0, 0), "i4")
 _CACHED_CELLS = 2**18
+_FEW_ROWS = 32
 # What a batch costs, in units of what it saves on one step of one row.
 _NODE_COST, _CELL_COST, _TREE_COST, _CALL_COST = 0.4, 0.2, 1000, 15_000
 
@@ -95,6 +98,8 @@ class Forest:
             return
         if X.dtype not in (np.float32, np.float64):
             X = X.astype(np.float64)
+        if not isinstance(X, np.ndarray) and math.prod(X.shape) <= _CACHED_CELLS:
+            X = X.toarray()  # quicker than to pick its columns
         if is_sparse := not isinstance(X, np.ndarray):
             X = X.tocsr()[:, layout.features]
             X.sum_duplicates()
@@ -102,20 +107,29 @@ class Forest:
         def outputs(rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             return _NO_MASK if mask is None else mask[:, rows].copy(), sums[rows], leaves[rows]
 
-        if self._batches_pay(prepared, X.shape[0], is_sparse):
-            tree = batch_predictor.space_for_tree(layout, X.dtype)
+        if self._batches_pay(prepared, X):
+            tree = space_for_tree(layout, X.dtype)
             walks, busy = batch_predictor.space_for_walks(), batch_predictor.space_for_busy()
-            for rows, batch in batches(layout, X):
+            for rows in _even_slices(X.shape[0], batch_rows(layout, X)):
+                batch = as_batch(layout, X[rows])
                 batch_predictor.walk_batch(layout, batch, *outputs(rows), tree, walks, busy)
+                del batch  # before the next is made
         else:
             space = np.empty(WALKS_AT_ONCE, WALK), np.empty(WALKS_AT_ONCE, np.uint32)
-            for rows in even_slices(X.shape[0], 1 + _CACHED_CELLS // len(layout.features)):
+            for rows in _even_slices(X.shape[0], 1 + _CACHED_CELLS // len(layout.features)):
                 some = np.ascontiguousarray(X[rows].toarray() if is_sparse else X[rows])
                 walk_rows(layout, read_only(some), is_sparse, *outputs(rows), *space)
 
-    def _batches_pay(self, prepared: _Prepared, n_rows: int, is_sparse: bool) -> bool:
-        n_rows = min(n_rows, batch_rows(prepared.layout))
+    def _batches_pay(self, prepared: _Prepared, X: Any) -> bool:
+        if X.shape[0] < _FEW_ROWS:
+            return False
+        n_rows = min(X.shape[0], batch_rows(prepared.layout, X))
         cost = _CALL_COST + _TREE_COST * len(self) + _NODE_COST * prepared.n_nodes
-        if not is_sparse:
+        if isinstance(X, np.ndarray):
             cost += _CELL_COST * n_rows * len(prepared.layout.features)
-        return n_rows >= batch_predictor.ROUND and n_rows * len(self) * self.mean_depth > cost
+        return n_rows >= _FEW_ROWS and n_rows * len(self) * self.mean_depth > cost
+
+
+def _even_slices(n_rows: int, most_rows: int) -> list[slice]:
+    size = math.ceil(n_rows / math.ceil(n_rows / most_rows))
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
