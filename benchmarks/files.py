@@ -47,7 +47,7 @@ def fit_both(rows, n_trees):
     name = "RandomForest" + ("Classifier" if y.nunique() <= MOST_CLASSES else "Regressor")
     ours, theirs = getattr(daskforest, name)(n_trees, random_state=0), getattr(ensemble, name)()
     theirs.set_params(**{key: getattr(ours, key) for key in theirs.get_params()} | {"n_jobs": -1})
-    return ours.fit(X, y), theirs.fit(X, y), X[:1]
+    return ours.fit(X, y), theirs.fit(X, y), X[:10_000]
 
 
 def compare_sizes(tables, n_trees, scratch):
@@ -58,12 +58,12 @@ def compare_sizes(tables, n_trees, scratch):
     )
     ours_path, theirs_path, all_ratios = scratch / "model", scratch / "pickle", []
     for name, rows in tables:
-        ours, theirs, one_row = fit_both(rows, n_trees)
+        ours, theirs, some_rows = fit_both(rows, n_trees)
         save, _ = timed(daskforest.save, ours, ours_path)
         dump, size = timed(lambda model: theirs_path.write_bytes(pickle.dumps(model)), theirs)
         load, loaded = timed(daskforest.load, ours_path)
         undump, _ = timed(lambda: pickle.loads(theirs_path.read_bytes()))
-        stored, in_use = memory_before_and_after_predict(loaded, ours_path, one_row)
+        stored, in_use = memory_before_and_after_predict(loaded, ours_path, some_rows)
         all_ratios.append([size / n for n in (stored, in_use, ours_path.stat().st_size)])
         print_row(
             *(name, f"{size / 1e6:.1f}", *(f"{ratio:.1f}x" for ratio in all_ratios[-1])),
@@ -73,13 +73,13 @@ def compare_sizes(tables, n_trees, scratch):
     print_row("Geometric mean", "", *means, "", "")
 
 
-def memory_before_and_after_predict(warm, path, row):
-    """Bytes really held: the first prediction derives a layout for walking, and keeps it."""
-    warm.predict(row)
+def memory_before_and_after_predict(warm, path, rows):
+    """Bytes really held, with whatever a first prediction keeps."""
+    warm.predict(rows)
     tracemalloc.start()
     model = daskforest.load(path)
     before = tracemalloc.get_traced_memory()[0]
-    model.predict(row)
+    model.predict(rows)
     after = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     return before, after

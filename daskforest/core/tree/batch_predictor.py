@@ -29,7 +29,7 @@ ROWS, LINKS, DONE_ROWS, DONE_LINKS, _PICKED = range(5)
 
 
 class Batch(NamedTuple):
-    """Rows by column. A column that may hold NaN has a twin with -inf, which goes left, instead."""
+    """Rows by column. NaN goes right; splits that send it left read a twin column with -inf."""
 
     cells: np.ndarray  # flat
     offsets: np.ndarray  # columns x 2: where a split reads it, without and with `missing_left`
@@ -100,10 +100,8 @@ def walk_batch(
 def _place_categories(orders: np.ndarray, batch: Batch) -> None:
     for column in range(len(orders)):
         codes, order = batch.codes[column], orders[column]
-        cells, twin = (
-            batch.cells[batch.offsets[column, 0] :],
-            batch.cells[batch.offsets[column, 1] :],
-        )
+        cells = batch.cells[batch.offsets[column, 0] :]
+        twin = batch.cells[batch.offsets[column, 1] :]
         for row in range(len(codes)):
             cells[row] = position = category_position(codes[row], order)
             twin[row] = sent_left(position)
@@ -147,7 +145,8 @@ def _find_busy(splits: np.ndarray, cells: np.ndarray, links: np.ndarray, busy: n
                 links[row] = _pass(split, row, links[row])
             busy[U(n_busy)] = link
             n_busy += 1
-            busy[U(2 * n_busy - 1)], busy[U(2 * n_busy)] = split[3], split[4]
+            children = splits[U(link)].children
+            busy[U(2 * n_busy - 1)], busy[U(2 * n_busy)] = children[0], children[1]
     return n_busy
 
 
