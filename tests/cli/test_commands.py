@@ -31,7 +31,8 @@ def test_train_grows_the_forest_that_the_library_does(shell, rows, data):
         "city": "category of 3 values",
         "day": "datetime",
     }
-    assert next(iter(report["top_features"])) == "size"
+    ranked = pd.Series(expected.feature_importances_, expected.feature_names_in_).nlargest(4)
+    assert list(report["top_features"].items()) == list(ranked.items())
     assert shell.report("describe model").items() <= report.items()
     assert "classes: no, yes\n" in shell.run("describe model")
 

@@ -283,7 +283,7 @@ def test_folder_key_keeps_its_spelling(shell, rows):
 
 def test_int96_beyond_the_range_of_nanoseconds(shell, rows):
     never = datetime.datetime(9999, 12, 31)
-    days = pa.array([never, *rows.day[1:].dt.to_pydatetime()], pa.timestamp("us"))
+    days = pa.array([never, *rows.day[1:]], pa.timestamp("us"))
     table = pa.Table.from_pandas(rows.drop(columns="day")).append_column("day", days)
     pq.write_table(table, "plain.parquet")
     pq.write_table(table, "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
