@@ -1,6 +1,6 @@
 """Rows in blocks: one local value, or a delayed value for each chunk or partition."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise, product
@@ -133,12 +133,12 @@ def summarise(runner: Runner, *jobs: tuple) -> list[list]:
     return summaries
 
 
-def array_of(parts: Sequence[Delayed], chunks: tuple, dtype: Any) -> Any:
+def array_of(parts: list, chunks: tuple, dtype: Any) -> Any:
     """A Dask array of these chunks, in C order, whose tasks stay as they are."""
     import dask.array as da
 
     name = f"array-{uuid4().hex}"
-    keys = product([name], *(range(len(sizes)) for sizes in chunks))
+    keys: Iterable[Any] = product([name], *(range(len(sizes)) for sizes in chunks))
     layer = {key: Alias(key, part.key) for key, part in zip(keys, parts, strict=True)}
     graph = HighLevelGraph.from_collections(name, layer, parts[:1])  # they share one graph
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))

@@ -47,6 +47,6 @@ def _encode_value(schema: Schema, at: int, value: Any) -> float | None:
         return np.nan
     if schema.kinds.get(at) == CATEGORY:
         return schema.codes[at].get(str(value)) if type(value) in (str, int, np.int64) else None
-    if type(value) not in _TIMES_AND_TEXT or getattr(value, "nanosecond", 0):
+    if type(value) not in _TIMES_AND_TEXT or (type(value) is pd.Timestamp and value.nanosecond):
         return None
     return schema.encode_column(at, arrow_column(pa.array([value]), schema.label(at)))[0]

@@ -127,13 +127,14 @@ def learn_schema(
         at: None if at in categorical else _choose_format(sighting, schema.label(at), untyped)
         for at, sighting in sightings.items()
     }
-    if mixed := [at for at in sightings if at not in categorical and not formats[at]
-                 and _typed_kinds(sightings[at])]:  # fmt: skip
-        again = count_again(mixed) or {}
-        for at in mixed:
-            sightings[at] = again[at]
-            if CATEGORY not in again[at].kinds and again[at].counts is not None:
-                text.choose_format(again[at].counts.values, schema.label(at))  # refuses strays
+    # Where some blocks hold words, the numbers of the others are categories too.
+    mixed = [at for at, each in sightings.items() if _typed_kinds(each) and not formats[at]]
+    if uncounted := set(mixed).difference(categorical):
+        again = count_again(uncounted) or {}
+        for at in uncounted:
+            sightings[at] = sighting = again[at]
+            if sighting.counts and CATEGORY not in sighting.kinds:
+                text.choose_format(sighting.counts.values, schema.label(at))  # refuses a few strays
 
     ordered, date_parts = [], list[tuple[int, str]]()
     for at, sighting in sightings.items():

@@ -48,7 +48,7 @@ _SHAPES = {
     ],
     r"^\d{4}(-\d\d|[-/]\d\d?[-/]\d\d?([T ].+)?)$": [ISO],
     r"^(\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]|\pL{3,9} \d\d?, )\d\d": _DATE_FORMATS,
-    r"^(-?\d+ days?,? \+?)?\d\d?:[0-5]\d(:[0-5]\d(\.\d+)?)?$": [CLOCK],
+    r"^(-?\d+ days?,? \+?)?(\d\d?:[0-5]\d|\d+:[0-5]\d:[0-5]\d(\.\d+)?)$": [CLOCK],
 }
 _PROBES = 8  # values on which a format is tried before it is tried on all
 
@@ -124,13 +124,16 @@ def _are_codes(values: pa.Array, numbers: np.ndarray, are_quantities: bool) -> b
     """Whether it is the spelling of these numbers that matters, and not their size."""
     read = ~np.isnan(numbers)
     values, numbers = values.filter(read), numbers[read]
+    is_padded = pc.match_substring_regex(values, r"^0\d").true_count > 0
+    if is_padded and not read.all():  # as in the sectors "A", "01" and "01.1"
+        return True
     if len(fractions := numbers[numbers != np.floor(numbers)]):
         if len(values) > FEW_VALUES:
             return False
         spellings = values.filter(numbers != np.floor(numbers)).unique()
         return len(np.unique(fractions)) < len(spellings)  # versions 3.1 and 3.10
     too_long = (np.abs(numbers[np.isfinite(numbers)]) > 2**53).any()
-    if too_long or pc.match_substring_regex(values, r"^0\d+$").true_count:
+    if too_long or is_padded:
         return True
     if not read.all():  # postcodes, of which some have letters, are all of one length
         return len(pc.utf8_length(values).unique()) == 1

@@ -102,6 +102,7 @@ def test_a_stray_among_many_quantities_is_named(values, stray):
         [str(10001 + n) for n in range(100)] + ["SW1A"],
         [str(2**60 + n) for n in range(3)] + ["?"],
         ["NA", "EU", "none"],
+        [f"{n // 4:02}.{n % 4 + 1}" for n in range(80)] + ["A", "B"],
     ],
 )
 def test_codes_and_labels_stay_apart(values):
@@ -165,6 +166,12 @@ def test_partitions_of_different_types_give_the_clean_forest(parts, clean):
         assert model.fitted_.schema == expected.fitted_.schema
         assert model.forest_.trees == expected.forest_.trees
         assert_array_equal(model.predict(X).compute(), expected.predict(column(clean)))
+
+
+def test_a_stray_in_a_partition_of_its_own_is_named():
+    X = partitioned(list(map(float, FRACTIONS)), ["about 12"])
+    with pytest.raises(ValueError, match=r"Column 'x'.*'about 12'"):
+        fit(X, np.arange(401))
 
 
 def test_an_ordered_categorical_is_split_in_its_order():
