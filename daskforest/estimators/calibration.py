@@ -1,4 +1,4 @@
-"""What a regressor's fit measures for `predict_interval`, at a cost that does not grow with it."""
+"""What a regressor's fit measures for `predict_interval`, on a bounded number of rows and trees."""
 
 import numpy as np
 
@@ -11,17 +11,13 @@ from daskforest.graph.calibration import sample_unseen_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.storage.forest import (
     BATCH_BYTES,
-    as_forest,
     batch_spans,
     seeds_of,
-    trees_or_records,
 )
 from daskforest.tables import weights
 
-# They measure a coverage of 90% to within 0.4%, as one standard error.
-MOST_ROWS = 6000
-# Intervals for more trees than these could be about 1% narrower.
-MOST_TREES = 100
+MOST_ROWS = 6000  # which measure a coverage of 90% with a standard error of 0.4%
+MOST_TREES = 100  # further ones would hardly lessen the residuals
 
 
 def calibrate(
@@ -37,9 +33,9 @@ def calibrate(
         return None
 
     X = rows.X if rows.X.dtype.kind == "f" else rows.X.astype(np.float64)
-    trees, sums, leaves = trees_or_records(forest), np.zeros(rows.y.shape), []
+    sums, leaves = np.zeros(rows.y.shape), []
     for span in batch_spans(forest, BATCH_BYTES):
-        some = as_forest(trees[span])  # anew, so that the model keeps nothing made for this walk
+        some = forest[span]
         some.add_values(X, sums, rows.unseen.T[span])
         if samples:
             leaves.append(some.leaves(X))

@@ -15,7 +15,7 @@ from daskforest.core.tree.structure import Tree
 from daskforest.estimators.drawing import sampling_weights
 from daskforest.estimators.rows import inspect_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.residuals import unseen_sums
+from daskforest.graph.residuals import Unseen, unseen_sums
 from daskforest.graph.rows import join_labels
 from daskforest.storage.forest import as_forest
 from daskforest.tables import weights
@@ -28,7 +28,7 @@ TRUNCATIONS_AT_ONCE = 8  # each keeps a residual for every row and class of a bl
 class Trial:
     grow: Callable[[TreeSettings, int, int], list[Tree]]  # the trees numbered from, up to
     data: Dataset
-    unseen: Sampling | np.ndarray  # what leaves rows out of bag, or a mask of held-out rows
+    unseen: Unseen
     measure: ErrorMeasure
 
     def sums(self, trees: list[Tree], truncations: Sequence[Limits]) -> np.ndarray:

@@ -1,46 +1,56 @@
 """Scoring forests tree by tree on rows that they did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from daskforest.core.analysis.node_values import Limits
-from daskforest.core.analysis.residuals import ErrorCurves, ErrorMeasure, Residuals, add_residuals
+from daskforest.core.analysis.residuals import ErrorMeasure, Residuals, Truth, add_residuals
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
 
-WHOLE = Limits()
-
-
-def out_of_bag_curves(
-    data: Dataset,
-    forest: Forest,
-    sampling: Sampling,
-    measure: ErrorMeasure,
-    limits: Limits = WHOLE,
-) -> ErrorCurves:
-    (sums,) = unseen_sums(data, forest, sampling, measure, [limits])
-    return ErrorCurves.of(sums, measure.n_outputs)
+Unseen = Sampling | np.ndarray  # what leaves rows out of bag, or a mask of held-out rows
+Result = TypeVar("Result")
 
 
 def unseen_sums(
     data: Dataset,
     forest: Forest,
-    unseen: Sampling | np.ndarray,
+    unseen: Unseen,
     measure: ErrorMeasure,
-    truncations: Sequence[Limits],
+    truncations: Sequence[Limits] = (Limits(),),
 ) -> np.ndarray:
-    """`Residuals.sums` on the rows that a sampling leaves out of bag, or that a mask holds out."""
+    """`Residuals.sums` over the table."""
+    return np.sum(_fold(_sums, data, forest, unseen, measure, truncations), axis=0)
+
+
+def map_unseen_means(
+    function: Callable[[np.ndarray, Rows], Result],
+    data: Dataset,
+    forest: Forest,
+    unseen: Unseen,
+    truncations: Sequence[Limits],
+) -> list[list[Result]]:
+    """For each truncation, `function(means, rows)` of each block. NaN marks a row always seen."""
+    by_block = _fold(partial(_map_means, function), data, forest, unseen, None, truncations)
+    return list(map(list, zip(*by_block, strict=True)))
+
+
+def _fold(
+    finish: Callable[[Residuals, Rows], Result],
+    data: Dataset,
+    forest: Forest,
+    unseen: Unseen,
+    measure: ErrorMeasure | None,
+    truncations: Sequence[Limits],
+) -> list[Result]:
     sampling, held_out = (unseen, None) if isinstance(unseen, Sampling) else (None, unseen)
     arguments = held_out, measure, truncations
-    by_block = data.fold(_add_trees, forest, sampling, *arguments, finish=_sums, label="Scoring")
-    return np.sum(by_block, axis=0)
-
-
-def _sums(residuals: Residuals, _: Rows) -> np.ndarray:
-    return residuals.sums
+    return data.fold(_add_trees, forest, sampling, *arguments, finish=finish, label="Scoring")
 
 
 def _add_trees(
@@ -49,11 +59,27 @@ def _add_trees(
     forest: Forest,
     so_far: Residuals | None,
     held_out: np.ndarray | None,
-    measure: ErrorMeasure,
+    measure: ErrorMeasure | None,
     truncations: Sequence[Limits],
 ) -> Residuals:
     def unseen(seed: int) -> np.ndarray:
         return sampler.counts(seed) == 0 if held_out is None else rows.part_of(held_out)
 
-    truth = measure.truth(rows.y, rows.weights)
-    return add_residuals(measure.rescale(forest), rows.X, truth, unseen, truncations, so_far)
+    if measure is None:  # residuals from a truth of zero are the predictions themselves
+        shape = len(rows), 1
+        truth = Truth(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(len(rows)))
+    else:
+        truth, forest = measure.truth(rows.y, rows.weights), measure.rescale(forest)
+    return add_residuals(forest, rows.X, truth, unseen, truncations, so_far)
+
+
+def _sums(residuals: Residuals, _: Rows) -> np.ndarray:
+    return residuals.sums
+
+
+def _map_means(
+    function: Callable[[np.ndarray, Rows], Result], residuals: Residuals, rows: Rows
+) -> list[Result]:
+    with np.errstate(invalid="ignore"):
+        means = residuals.residual_sum / residuals.n_trees[:, None, None]
+    return [function(one, rows) for one in means.swapaxes(0, 1)]

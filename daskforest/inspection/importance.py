@@ -17,13 +17,27 @@ from daskforest.inspection.out_of_bag import out_of_bag_rows, reported
 
 @dataclass(frozen=True, eq=False)
 class Importances:
-    """How much a tree's out-of-bag error rises when a feature, or a set of them, is shuffled."""
+    """How much a tree's out-of-bag error rises when a feature, or a set of them, is shuffled.
+
+    Attributes
+    ----------
+    metric : str
+        The name of the error.
+    names : list of str
+        The features or sets.
+    importances_mean : ndarray of shape (n_features,)
+        The mean rise over the trees.
+    importances_se : ndarray of shape (n_features,)
+        The standard error of that mean.
+    importances : ndarray of shape (n_features, n_trees)
+        Each tree's rise.
+    """
 
     metric: str
     names: list[str]
     importances_mean: np.ndarray
-    importances_se: np.ndarray  # the standard error of the mean over trees
-    importances: np.ndarray = field(repr=False)  # features x trees
+    importances_se: np.ndarray
+    importances: np.ndarray = field(repr=False)
 
     def to_frame(self) -> pd.DataFrame:
         """Most important first."""
@@ -45,9 +59,39 @@ def oob_importance(
 ) -> Importances:
     """Out-of-bag permutation importance.
 
-    X, y, `sample_weight` and `groups` must be what `fit` was given. `features` is a list, or a dict
-    by label, of columns or lists of columns that are shuffled together; by default, each column.
-    Each tree has its own `n_repeats` shuffles, so one is usually enough.
+    Parameters
+    ----------
+    model : estimator
+        A fitted daskforest forest that left rows out of bag.
+    X : table
+        The rows that `fit` was given, in the same order.
+    y : array-like
+        The targets that `fit` was given.
+    features : list or dict, default=None
+        Columns, or lists of columns that are shuffled together; a dict gives them labels. None is
+        each column alone.
+    n_repeats : int, default=1
+        The shuffles for each tree. Each tree has its own, so one is usually enough.
+    sample_weight : array-like, default=None
+        The weights that `fit` was given.
+    groups : array-like, default=None
+        The groups that `fit` was given.
+    random_state : int, RandomState or None, default=0
+        The seed of the shuffles.
+
+    Returns
+    -------
+    Importances
+        The rise in a tree's error for each column or set. `to_frame()` ranks them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from daskforest import RandomForestRegressor, oob_importance
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = RandomForestRegressor(30, random_state=0).fit(X, y)
+    >>> sorted(oob_importance(model, X, y).to_frame().index[:2])
+    ['bmi', 's5']
     """
     check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
     seed = int(check_random_state(random_state).randint(2**31 - 1))
@@ -69,9 +113,8 @@ def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csc_arr
     """The sets' names, and a matrix of encoded features x sets that marks their members."""
     column_names = feature_names(schema)
     if features is None:
-        return column_names, sparse.eye_array(schema.n_features, format="csc")[
-            schema.source_columns
-        ]
+        each_alone = sparse.eye_array(schema.n_features, format="csc")
+        return column_names, each_alone[schema.source_columns]
     labelled = isinstance(features, Mapping)
     given = features.values() if labelled else _as_list(features)
     places = {name: place for place, name in enumerate(column_names)}

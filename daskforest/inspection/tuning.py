@@ -21,7 +21,7 @@ from daskforest.estimators.parameters import check_parameters, count_features
 from daskforest.estimators.scoring import Scoring, apply_scoring, check_scoring, is_scorer
 from daskforest.estimators.training import TREES_IF_AUTO, Training, start_training
 from daskforest.estimators.trials import TRUNCATIONS_AT_ONCE, Trial
-from daskforest.graph.unseen_means import map_unseen_means
+from daskforest.graph.residuals import map_unseen_means
 from daskforest.inspection.out_of_bag import check_is_forest, reported
 from daskforest.inspection.pipelines import fit_steps, refitted_folds
 from daskforest.tables.scores import Scored
