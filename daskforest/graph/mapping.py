@@ -13,7 +13,7 @@ from daskforest.graph import workers
 from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
 from daskforest.graph.progress import Progress
 from daskforest.graph.runner import run_on_threads
-from daskforest.graph.sending import kept_beside, kept_on_cluster, within_graph
+from daskforest.graph.sending import for_walking, kept_beside, kept_on_cluster, within_graph
 from daskforest.graph.tasks import share, tasks
 from daskforest.storage.forest import batches
 
@@ -105,6 +105,8 @@ def _map_lazily(
     walk: Walk, forest: Any, X: Any, encode: Callable | None, finish: Callable | None, meta: Any
 ) -> Any:
     client = None if workers.inside_worker() else workers.active_client()
+    if client and walk in (sum_values, find_leaves):
+        forest = for_walking(forest)
     parts = kept_on_cluster(forest, client) if client else within_graph(forest, workers.Capacity(1))
     functions = [walk, encode, finish]  # in one key, since vocabularies and labels can be large
     if client and isinstance(forest, Forest):

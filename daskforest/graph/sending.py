@@ -6,12 +6,13 @@ Each batch is the result of a task. The scheduler keeps that task, so a lost bat
 import hashlib
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 import dask
+import numpy as np
 from dask.delayed import Delayed, delayed
 from dask.utils import format_bytes
 
@@ -29,13 +30,26 @@ if TYPE_CHECKING:
 # Shares of a worker's memory limit. Dask spills above 0.6, and pauses the worker above 0.8.
 WHOLE_SHARE = 0.2  # a forest up to this size is one batch
 BATCH_SHARE = 0.05  # for the batches that its threads use at one time; as many more are in transit
-LARGEST_SHARE = 0.3  # beside its walking layout and the worker's own needs
+LARGEST_SHARE = 0.3  # beside a copy in transit, and the worker's own needs
 ASSUMED_MEMORY = 1 << 31  # of workers that have no limit, or have not started yet
 MOST_BESIDE = 4
 
 _on_cluster: "WeakKeyDictionary[Forest, list[_Batch]]" = WeakKeyDictionary()
+_for_walking: WeakKeyDictionary[Forest, Forest] = WeakKeyDictionary()
 _beside: "WeakKeyDictionary[Forest, dict[str, Future]]" = WeakKeyDictionary()
 _arrived: "WeakValueDictionary[Any, _Argument]" = WeakValueDictionary()
+
+
+def for_walking(forest: Forest) -> Forest:
+    """The same trees without the arrays that only inspection reads: about half the bytes."""
+    if isinstance(forest, StoredForest):
+        return forest
+    if forest not in _for_walking:
+        unread: dict[str, Any] = dict.fromkeys(
+            ["gain", "leaf_weight", "leaf_impurity"], np.empty(0)
+        )
+        _for_walking[forest] = Forest(replace(tree, **unread) for tree in forest.trees)
+    return _for_walking[forest]
 
 
 def split_forest(forest: Any, capacity: Capacity) -> list:
@@ -136,7 +150,15 @@ def _is_alive(future: "Future | None", client: "Client | None") -> bool:
 
 
 def _check_room(forest: Forest, client: "Client") -> None:
-    needed, room = 2 * size_of(forest), workers.room_for_results(client)  # batches get copied
+    size, free = size_of(forest), client.run_on_scheduler(workers.local_memory)
+    if size > free:
+        raise MemoryError(
+            f"The scheduler keeps a copy of a forest that it sends to workers. This one takes "
+            f"{format_bytes(size)}, but the scheduler has {format_bytes(free)} free: enough for "
+            f"{len(forest) * free // size:,} of its {len(forest):,} trees. Fit with store=, "
+            "which workers read for themselves."
+        )
+    needed, room = 2 * size, workers.room_for_results(client)  # batches get copied
     if needed > room:
         raise MemoryError(
             f"A lazy prediction with this forest needs {format_bytes(needed)} on the workers, but "
