@@ -16,6 +16,7 @@ from daskforest.estimators.summary import SummaryMixin
 from daskforest.estimators.training import fit_forest
 from daskforest.graph.blocks import is_lazy
 from daskforest.graph.mapping import find_leaves, sum_values
+from daskforest.graph.storing import in_memory
 from daskforest.tables import outputs
 from daskforest.tables.rasters import is_raster
 from daskforest.tables.scores import in_safe_units
@@ -155,7 +156,7 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
         [[1, 0, 1, 1, 0, 1, 1, 0, 1]]
         """
         table = self._fitted.schema.match(X, type(self).__name__)
-        return trace_paths(list(self.forest_.trees), np.asarray(self.apply(table)))
+        return trace_paths(list(in_memory(self.forest_).trees), np.asarray(self.apply(table)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

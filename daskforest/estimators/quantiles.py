@@ -4,16 +4,21 @@ import warnings
 from functools import partial
 from numbers import Real
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from daskforest.core.analysis.intervals import adaptive_intervals, even_intervals
 from daskforest.core.analysis.quantiles import QuantileForest, find_quantiles
+from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.prediction import map_rows
 from daskforest.graph.mapping import Walk, sum_values
 
 BOUNDS = ["lower", "upper"]
+
+# One for each model, since a cluster keeps a copy only while this one lives.
+_QUANTILE_FORESTS: WeakKeyDictionary[Fitted, QuantileForest] = WeakKeyDictionary()
 
 
 class QuantileMixin:
@@ -110,11 +115,12 @@ def _map_leaf_samples(
             stacklevel=3,
         )
     rows_a_leaf = fitted.leaf_samples.row_count[0] / len(fitted.forest.trees[0].leaf_rows)
+    payload = QuantileForest(fitted.forest, fitted.leaf_samples)
     return map_rows(
         model,
         X,
         walk,
-        payload=QuantileForest(fitted.forest, fitted.leaf_samples),
+        payload=_QUANTILE_FORESTS.setdefault(fitted, payload),
         shape=_outputs(model) + shape,
         columns=None if _outputs(model) else columns,
         cost=2 + rows_a_leaf / 4,

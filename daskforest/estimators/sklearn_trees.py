@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from daskforest.core.tree.structure import LEAF, Tree
 from daskforest.estimators.columns import monotonic_signs
 from daskforest.estimators.fitted import Fitted, UnavailableError
+from daskforest.graph.storing import in_memory
 from daskforest.tables.columns import DATETIME
 
 UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
@@ -46,7 +47,7 @@ def sklearn_trees(model: Any) -> list:
     # A fit on one row sets whatever private state this release of scikit-learn expects.
     stump = type(template)(random_state=0).fit(np.zeros((1, fitted.schema.n_features)), [0])
     stump.set_params(**template.get_params())
-    return [_convert(tree, copy(stump), fitted) for tree in fitted.forest.trees]
+    return [_convert(tree, copy(stump), fitted) for tree in in_memory(fitted.forest).trees]
 
 
 def _refuse_what_cannot_be_held(fitted: Fitted) -> None:

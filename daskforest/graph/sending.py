@@ -6,6 +6,7 @@ Each batch is the result of a task. The scheduler keeps that task, so a lost bat
 import hashlib
 import sys
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -16,6 +17,7 @@ import numpy as np
 from dask.delayed import Delayed, delayed
 from dask.utils import format_bytes
 
+from daskforest.core.analysis.quantiles import QuantileForest
 from daskforest.core.tree.forest import Forest
 from daskforest.graph import workers
 from daskforest.graph.plan import configured_task_memory
@@ -34,7 +36,7 @@ LARGEST_SHARE = 0.3  # beside a copy in transit, and the worker's own needs
 ASSUMED_MEMORY = 1 << 31  # of workers that have no limit, or have not started yet
 MOST_BESIDE = 4
 
-_on_cluster: "WeakKeyDictionary[Forest, list[_Batch]]" = WeakKeyDictionary()
+_on_cluster: "WeakKeyDictionary[Forest | QuantileForest, list[_Batch]]" = WeakKeyDictionary()
 _for_walking: WeakKeyDictionary[Forest, Forest] = WeakKeyDictionary()
 _beside: "WeakKeyDictionary[Forest, dict[str, Future]]" = WeakKeyDictionary()
 _arrived: "WeakValueDictionary[Any, _Argument]" = WeakValueDictionary()
@@ -105,24 +107,25 @@ def within_graph(forest: Any, capacity: Capacity) -> list[Delayed]:
 
 def kept_on_cluster(forest: Any, client: "Client") -> list[Delayed]:
     """Like `within_graph`, but the batches are sent now, and stay while the forest is in use."""
-    is_forest = isinstance(forest, Forest)
-    batches = _on_cluster.get(forest, []) if is_forest else []
+    is_models_own = isinstance(forest, Forest | QuantileForest)
+    batches = _on_cluster.get(forest, []) if is_models_own else []
     if batches and all(_is_alive(batch.argument.future, client) for batch in batches):
         return [batch.task for batch in batches]
     capacity = workers.cluster_capacity(client, wait=False)
     parts = split_forest(forest, capacity)
-    if not capacity.worker_memory and size_of(forest) > WHOLE_SHARE * ASSUMED_MEMORY and is_forest:
+    is_large = isinstance(forest, Forest) and size_of(forest) > WHOLE_SHARE * ASSUMED_MEMORY
+    if is_large and not capacity.worker_memory:
         parts = [forest[span] for span in batch_spans(forest, BATCH_SHARE * ASSUMED_MEMORY)]
     if len(parts) > 1:
         if isinstance(forest, StoredForest):  # it may be larger than the workers' disks
             return [share(forest, "forest")]
         _check_room(forest, client)
     # The entry must not refer to the forest itself, or neither would ever be freed.
-    batches = _batches([part[:] for part in parts] if is_forest else parts)
+    batches = _batches(list(map(copy, parts)))
     futures = _submit([batch.task for batch in batches], client)
     for batch, future in zip(batches, futures, strict=True):
         batch.argument.future = future
-    if is_forest:
+    if is_models_own:
         _on_cluster[forest] = batches
     return [batch.task for batch in batches]
 

@@ -7,6 +7,7 @@ import numpy as np
 from daskforest import __version__
 from daskforest.core.tree.structure import LEAF, Tree
 from daskforest.estimators.packing import estimator_name
+from daskforest.graph.storing import in_memory
 from daskforest.tables.columns import CATEGORY
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
@@ -77,7 +78,7 @@ def to_onnx(model: Any, dtype: Any = np.float64) -> ModelProto:
     ('X', 'prediction')
     """
     name, fitted = estimator_name(model), model._fitted
-    trees, schema, target = fitted.forest.trees, fitted.schema, fitted.target
+    trees, schema, target = in_memory(fitted.forest).trees, fitted.schema, fitted.target
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
     _refuse_what_cannot_be_held(trees, schema, target)

@@ -1,6 +1,5 @@
 """A forest whose trees stay in a store, and ways to go through any forest in bounded memory."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -138,12 +137,12 @@ def batch_spans(forest: Forest, most_bytes: float) -> list[slice]:
 def tree_sizes(forest: Forest) -> list[int]:
     if isinstance(forest, StoredForest):
         return [record.n_bytes for record in forest.records]
-    return [sys.getsizeof(tree) for tree in forest.trees]
+    return [tree.__sizeof__() for tree in forest.trees]
 
 
 def size_of(forest: Any) -> int:
     """The bytes that the trees take in memory, or would if they were read."""
-    return sum(tree_sizes(forest)) if isinstance(forest, StoredForest) else sys.getsizeof(forest)
+    return sum(tree_sizes(forest)) if isinstance(forest, StoredForest) else forest.__sizeof__()
 
 
 def leaf_counts(forest: Forest) -> list[int]:

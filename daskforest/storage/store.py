@@ -8,7 +8,6 @@ import io
 import json
 import os
 import re
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -111,7 +110,7 @@ class TreeSize(NamedTuple):
 
     @classmethod
     def of(cls, tree: Tree) -> "TreeSize":
-        return cls(sys.getsizeof(tree), len(tree.leaf_rows))
+        return cls(tree.__sizeof__(), len(tree.leaf_rows))
 
 
 @dataclass(frozen=True)

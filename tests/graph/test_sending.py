@@ -30,7 +30,7 @@ def n_batches(request, on_threads):
     with dask.config.set(
         {"daskforest.task-memory": size if request.param == "whole" else size // 3}
     ):
-        yield len(sending.split_forest(on_threads.forest_, Capacity(1)))
+        yield len(sending.split_forest(sending.for_walking(on_threads.forest_), Capacity(1)))
 
 
 @pytest.fixture
@@ -67,6 +67,16 @@ def test_a_forest_is_sent_once_and_freed_with_its_model(client, on_threads, tabl
     gc.collect()
     assert pending.result() == on_threads.predict(table[0][:1])
     del pending
+    assert eventually(lambda: not client.cluster.scheduler.tasks)
+
+
+def test_quantiles_stay_on_the_cluster_too(client, table, rows):
+    model = daskforest.RandomForestRegressor(4, quantiles=True).fit(*table)
+    expected = model.predict_quantiles(table[0])
+    np.testing.assert_array_equal(model.predict_quantiles(rows).compute(), expected)
+    assert len(pickle.dumps(model.predict_quantiles(da.ones((1, 6))))) < table[0].nbytes / 4
+    del model
+    gc.collect()
     assert eventually(lambda: not client.cluster.scheduler.tasks)
 
 
@@ -108,7 +118,8 @@ def test_an_optimiser_may_rename_a_batch(client, model, table):
     lazy = model.predict_proba(da.from_array(table[0]))
     (key,) = (key for key in dict(lazy.dask) if key[0].startswith("forest-"))
     renamed = dict(lazy.dask)[key].substitute({}, key="renamed")
-    assert client.get({"renamed": renamed}, "renamed").trees[0] == model.forest_.trees[0]
+    trees = client.get({"renamed": renamed}, "renamed")
+    np.testing.assert_array_equal(trees.predict(table[0]), model.forest_.predict(table[0]))
 
 
 @pytest.mark.filterwarnings("ignore:.*out.of.bag")
@@ -135,7 +146,7 @@ def test_a_tree_too_large_for_a_worker_is_refused(model):
 
 
 def test_a_forest_with_nowhere_to_spill_is_refused(make_client, model, rows, monkeypatch):
-    size = sys.getsizeof(model.forest_)
+    size = sys.getsizeof(sending.for_walking(model.forest_))
     client = make_client(processes=False, memory_limit="100GB")
     monkeypatch.setattr("daskforest.graph.workers.RESULT_SHARE", 0.0)
     assert room_for_results(client) > 2 * size
@@ -144,5 +155,8 @@ def test_a_forest_with_nowhere_to_spill_is_refused(make_client, model, rows, mon
         dask.config.set(limits),
         pytest.raises(MemoryError, match=r"enough for [56] of its 12 trees"),
     ):
+        model.predict(rows)
+    monkeypatch.setattr(client, "run_on_scheduler", lambda _: size // 2)
+    with dask.config.set(limits), pytest.raises(MemoryError, match="scheduler keeps a copy"):
         model.predict(rows)
     assert not batch_keys(client)

@@ -83,6 +83,8 @@ def test_a_stored_forest_answers_as_one_in_memory(folder, in_memory):
         lambda model: model.decision_path(X[:5])[0].toarray(),
         lambda model: model.predict_per_tree(X),
         lambda model: model.predict_quantiles(X[:50]),
+        lambda model: model.predict_interval(X[:50]),
+        lambda model: daskforest.partial_dependence(model, X[:50], 0).average,
         lambda model: model.oob_prediction_,
         lambda model: model.feature_importances_,
         lambda model: model.estimators_[7].predict(X),
@@ -110,15 +112,15 @@ def test_categories_and_labels_come_back(folder):
 
 
 def test_neither_a_fit_nor_loading_holds_or_reads_trees(folder, reads):
-    model = regressor(store=folder).fit(X, y)
-    assert len(pickle.dumps(model)) < tree_files(folder)[0].stat().st_size
+    model = RandomForestClassifier(8, store=folder).fit(X, y > 0)
+    assert len(pickle.dumps(model)) < stored.size_of(model.forest_) / 8
     assert len(daskforest.load(folder)) == 8
     assert reads == []
 
 
 @pytest.mark.usefixtures("small_batches")
 def test_out_of_bag_scores_read_each_tree_once(folder, reads):
-    regressor(store=folder, oob_score=True).fit(X, y)
+    RandomForestClassifier(8, store=folder, oob_score=True).fit(X, RNG.integers(9, size=len(X)))
     assert len(reads) == len(set(reads)) == 8
 
 
@@ -272,8 +274,13 @@ def test_merging_reads_the_trees_if_they_fit(folder, in_memory, monkeypatch):
     models = [regressor(store=folder).fit(X, y), regressor(2, random_state=1).fit(X, y)]
     merged = daskforest.merge(models)
     monkeypatch.setattr(storing, "local_memory", lambda: stored.size_of(models[0].forest_))
-    with pytest.raises(MemoryError, match="enough for 4 of them"):
-        daskforest.merge(models)
+    for needs_all in (
+        daskforest.to_sklearn,
+        lambda m: m.decision_path(X),
+        lambda m: daskforest.merge([m]),
+    ):
+        with pytest.raises(MemoryError, match="enough for 4 of them"):
+            needs_all(models[0])
     shutil.rmtree(folder)
     assert (merged.store, trees(merged)) == (None, trees(in_memory) + trees(models[1]))
 
