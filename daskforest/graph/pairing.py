@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from toolz import identity
 
 from daskforest.graph.blocks import Blocks, Origin, count_rows, is_lazy, is_sparse, summarise
 from daskforest.graph.runner import Runner
@@ -24,9 +25,12 @@ from daskforest.graph.tasks import graph_of, tasks
 
 CHECKED_ROWS = 256  # of a block of a table; no reordering worth the name leaves them all in place
 
-# The shuffles whose order depends on timing, as expressions and as tasks.
-_SHUFFLE_EXPRESSIONS = {"DiskShuffle", "P2PShuffle", "HashJoinP2P"}
-_SHUFFLE_TASKS = re.compile("zpartd|shuffle-transfer|hash-join-transfer")
+# Shuffles, as expressions and as tasks. Their order depends on timing, or on how the optimiser
+# has partitioned their input.
+_SHUFFLE_EXPRESSIONS = {"SimpleShuffle", "HashJoinP2P", "BroadcastJoin"}
+_SHUFFLE_TASKS = re.compile(
+    r"zpartd|(shuffle|hash-join)-transfer|(group|split|inter)-\w*(shuffle|broadcastjoin)"
+)
 _PERSIST = "Persist the table first (`table = table.persist()`), and take them all from that."
 
 
@@ -102,18 +106,10 @@ def _join(frames: dict[str, Any]) -> dict[str, tuple[Blocks, _Lineage]]:
     """Nothing, unless the frames have the same number of partitions also once optimised."""
     if len(frames) < 2 or len({frame.npartitions for frame in frames.values()}) > 1:
         return {}
-    import dask.dataframe as dd
-
-    joined = dd.map_partitions(
-        _as_tuple,
-        *frames.values(),
-        meta=(None, object),
-        align_dataframes=False,
-        enforce_metadata=False,
-        transform_divisions=False,
-        token="pair-rows",
-    )
-    operands = joined.optimize(fuse=False).expr.dependencies()
+    joined, operands = _as_tuples(list(frames.values()))
+    if len({_trace(operand).shuffles for operand in operands}) > 1:
+        # The optimiser gave each selection its own narrower copy of a shuffle.
+        joined, operands = _as_tuples(_with_shared_steps_fenced(list(frames.values())))
     if len(operands) != len(frames) or len({operand.npartitions for operand in operands}) > 1:
         return {}
     tuples = joined.to_delayed()
@@ -122,6 +118,35 @@ def _join(frames: dict[str, Any]) -> dict[str, tuple[Blocks, _Lineage]]:
         parts = tasks("select", getitem, [(part, at) for part in tuples])
         found[name] = Blocks(parts, None, lazy=True, origin=Origin(tuples, at)), _trace(operand)
     return found
+
+
+def _as_tuples(frames: list) -> tuple[Any, list]:
+    """A collection of tuples of partitions, and each frame's expression as optimised in it."""
+    import dask.dataframe as dd
+
+    joined = dd.map_partitions(
+        _as_tuple,
+        *frames,
+        meta=(None, object),
+        align_dataframes=False,
+        enforce_metadata=False,
+        transform_divisions=False,
+        token="pair-rows",
+    )
+    return joined, joined.optimize(fuse=False).expr.dependencies()
+
+
+def _with_shared_steps_fenced(frames: list) -> list:
+    """The frames, with a function after the last step that they share: no rewrite passes that."""
+    from dask.dataframe.dask_expr import new_collection
+
+    shared = set.intersection(*({step._name for step in frame.expr.walk()} for frame in frames))
+    candidates = [step for step in frames[0].expr.walk() if step._name in shared]
+    last = max(candidates, key=lambda step: len(list(step.walk())), default=None)
+    if last is None or not _is_dask_frame(table := new_collection(last)):
+        return frames
+    fence = table.map_partitions(identity, meta=table._meta, enforce_metadata=False).expr
+    return [new_collection(frame.expr.substitute(last, fence)) for frame in frames]
 
 
 def _as_tuple(*partitions: Any) -> tuple:

@@ -113,6 +113,12 @@ def test_selections_that_are_transformed_apart():
     assert_paired(d[COLUMNS][kept], d.y[kept], d[kept].w, d.g[kept])
 
 
+def test_selections_that_the_optimiser_would_shuffle_apart():
+    d = dd.from_pandas(TABLE, 4).set_index("g")
+    assert_paired(d[COLUMNS], d.y, d.w, d.index)
+    assert_paired(d.loc[:15, COLUMNS], d.y.loc[:15], d.w.loc[:15], d.loc[:15].index)
+
+
 def test_tables_that_are_sorted_apart_by_a_unique_key():
     X, y = (
         dd.from_pandas(reorder(TABLE.assign(id=TABLE.index)).reset_index(), n).set_index("id")
@@ -158,6 +164,14 @@ def test_arrays_that_are_reordered_apart_are_refused(step, scheduler, model):
     for call in (classifier().fit, model.score):
         with dask.config.set(scheduler=scheduler), pytest.raises(ValueError, match="Persist"):
             call(X, y)
+
+
+def test_arrays_from_shuffles_that_repeat_but_differ_are_refused(tmp_path):
+    """Dask reads a narrower selection in fewer partitions."""
+    dd.from_pandas(TABLE, 8).to_parquet(tmp_path)
+    d = dd.read_parquet(tmp_path).set_index("key", shuffle_method="tasks")
+    with pytest.raises(ValueError, match="Persist"):
+        classifier().fit(d[[*COLUMNS, "w", "g"]].to_dask_array(), d.y.to_dask_array())
 
 
 def test_frames_that_change_apart_are_refused():
