@@ -152,10 +152,9 @@ def evaluate(**options: Any) -> None:
 @JSON
 def describe(model_path: str, as_json: bool) -> None:
     """Say what a model holds."""
-    from daskforest.cli.describing import describe
-    from daskforest.io.model_file import load
+    from daskforest.cli.describing import describe, load_forest
 
-    show(describe(load(model_path)), as_json)
+    show(describe(load_forest(model_path)), as_json)
 
 
 @daskforest.command()

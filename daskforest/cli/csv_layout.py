@@ -53,6 +53,7 @@ def _layout_from(lines: list[str], start: int, separator: str | None) -> tuple[L
     names = tuple(tidy(pa.array(next(reader))).to_pylist())
     first_row_line = start + reader.line_num
     rows = [row for row in reader if "".join(row).strip()]
+    rows = [row[:-1] if row[len(names) :] == [""] else row for row in rows]  # a closing separator
     sample = [row for row in rows if len(row) == len(names)]
     n_used = sum(any(cells) for cells in zip(names, *sample, strict=True))
     is_wide = 1 < len(names) == mode(map(len, rows or [list(names)]))

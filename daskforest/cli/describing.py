@@ -5,10 +5,19 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
+from daskforest.estimators.base import BaseForest
+from daskforest.io.model_file import load
 from daskforest.storage.forest import leaf_counts, size_of
 from daskforest.tables.schema import Schema
 
 TOP_FEATURES = 10
+
+
+def load_forest(path: str) -> Any:
+    model = load(path)
+    if not isinstance(model, BaseForest):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which only Python can use")
+    return model
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -28,6 +37,7 @@ def describe(model: Any) -> dict[str, Any]:
         "classes": _only(classes),
         "rows": fitted.sample_record and fitted.sample_record.n_rows,
         "columns": {name: _reading(schema, at) for at, name in enumerate(names)},
+        "missing_marks": list(schema.missing),
         "parameters": {
             name: value
             for name, value in model.get_params().items()

@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from daskforest.cli.readings import later_readings
 from daskforest.cli.report import say
-from daskforest.cli.scoring import score_blocks
+from daskforest.cli.scoring import open_model, score_blocks
 from daskforest.cli.shaping import has_label, respell
 from daskforest.cli.table import Table
-from daskforest.io.model_file import load
 from daskforest.tables.text import ISO, PLAIN
 
 
@@ -71,7 +70,7 @@ class RegressionScores:
 
 
 def evaluate(table: Table, model_path: str, target: str | None) -> dict[str, Any]:
-    model = load(model_path)
+    model, table = open_model(model_path, table)
     trained = model.fitted_.target
     if trained.n_outputs > 1:
         raise ValueError("evaluate scores one target, but this model has several: use predict")

@@ -11,10 +11,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from daskforest.cli.parquet_blocks import TEXT_TYPES
-from daskforest.cli.scoring import score_blocks
+from daskforest.cli.scoring import open_model, score_blocks
 from daskforest.cli.spelling import VERBATIM
 from daskforest.cli.table import Table
-from daskforest.io.model_file import load
 from daskforest.storage.atomic import replacing
 from daskforest.tables.targets import Target
 
@@ -29,7 +28,8 @@ def predict(
     if suffix not in ("csv", "parquet"):
         raise ValueError(f"--output must end in .csv or .parquet, unlike {output}")
     table.refuse_to_overwrite(output)
-    model, kept = load(model_path), list(dict.fromkeys(table.find(keep)))
+    model, table = open_model(model_path, table)
+    kept = list(dict.fromkeys(table.find(keep)))
     target = model.fitted_.target
     if probabilities and not target.classes:
         raise ValueError("--probabilities needs a classifier, but this model is a regressor")

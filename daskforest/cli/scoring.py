@@ -1,6 +1,7 @@
 """A model's predictions for a table, a block at a time and in order."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from dask.system import CPU_COUNT
 
+from daskforest.cli.describing import load_forest
 from daskforest.cli.readings import later_readings
 from daskforest.cli.report import say
 from daskforest.cli.shaping import beside_extras, encode_features, scoring_rows
@@ -19,6 +21,13 @@ from daskforest.graph.progress import Progress
 from daskforest.graph.workers import active_client
 from daskforest.tables.columns import NUMBER
 from daskforest.tables.text import DEFAULT_FORMATS
+
+
+def open_model(path: str, table: Table) -> tuple[Any, Table]:
+    """The model, and the table with the marks for missing values that training was given."""
+    model = load_forest(path)
+    missing = (*table.spelling.missing, *model.fitted_.schema.missing)
+    return model, replace(table, spelling=replace(table.spelling, missing=missing))
 
 
 def score_blocks(

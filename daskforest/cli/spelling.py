@@ -138,9 +138,6 @@ def infer_marks(spelling: Spelling, sample: pa.Table, separator: str) -> Spellin
             spelling = replace(spelling, thousands=mark)
     if spelling.decimal or spelling.thousands in (",", "."):
         return spelling
-    if separator == ",":  # then 1.234 is no thousand, and "1,2" may be a list
-        has_point = (pc.match_substring_regex(c, r"^-?[\d,]+\.\d+$").true_count for c in columns)
-        return replace(spelling, decimal=".") if any(has_point) else spelling
     fits = {
         (
             spelling.reads(cells, PLAIN) or spelling.reads(cells, THOUSANDS_COMMA),
@@ -149,14 +146,17 @@ def infer_marks(spelling: Spelling, sample: pa.Table, separator: str) -> Spellin
         for cells in columns
         if pc.match_substring_regex(cells, r"\d[.,]\d").true_count
     }
-    needs_point, needs_comma = (True, False) in fits, (False, True) in fits
+    needs_point = (True, False) in fits
+    needs_comma = (False, True) in fits and separator != ","  # there "1,2" may be a list
     if needs_comma and not needs_point:
         say("note", "numbers are read with a decimal comma; --decimal overrides this")
         return replace(spelling, decimal=",")
     if needs_point and not needs_comma:
         return replace(spelling, decimal=".")
     if separator == ";" and (True, True) in fits:
-        say("note", "a number like 1.234 is read as a fraction; --decimal , makes it a thousand")
+        say(
+            "note", "numbers like 1.234 are fractions, unless the model or --decimal says otherwise"
+        )
     return spelling
 
 

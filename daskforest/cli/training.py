@@ -1,6 +1,7 @@
 """`daskforest train`."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,12 @@ from daskforest.cli.shaping import training_rows
 from daskforest.cli.spelling import AS_IS, CATEGORY
 from daskforest.cli.survey import Summary, survey
 from daskforest.cli.table import Table
+from daskforest.estimators.storing import write_index
 from daskforest.graph.plan import SURELY_FITS, choose_plan
 from daskforest.graph.workers import Capacity, active_client, local_memory
 from daskforest.io.model_file import save
 from daskforest.storage.atomic import check_writable
+from daskforest.tables.text import DEFAULT_FORMATS, FORMATS
 
 MOST_INFERRED_CLASSES = 30  # among whole numbers; text and true/false are always classes
 
@@ -75,16 +78,31 @@ def train(
     task = _settle_task(task, target, labels, some_labels.drop_null().unique())
     model = make_estimator(task, extra_trees, parameters).set_params(store=store)
     if named := [name for name in features if name in as_text]:
-        model.set_params(categorical_features=[*(model.categorical_features or ()), *named])
+        others = model.categorical_features
+        others = others if isinstance(others, list | tuple) else ()  # else None or "from_dtype"
+        model.set_params(categorical_features=[*others, *named])
     whole_labels = task == "classification" and _are_whole(some_labels)
     shape = partial(training_rows, list(readings), table.is_csv, whole_labels)
     with ExitStack() as stack:
         frame = _place(table.frame(list(readings.items()), shape), labels.n_values, stack)
         model.fit(frame[features], **{role: frame[name] for role, name in roles.items()})
+        _keep_spelling(model, table, [readings[name] for name in features])
         if output:
             save(model, output)
     report = describe(model)
     return report | {"rows_without_label": labels.n_rows - report["rows"], "model": output or store}
+
+
+def _keep_spelling(model: Any, table: Table, readings: list[str]) -> None:
+    """Forgotten at predict, --missing -999 or --decimal , would silently give other numbers."""
+    schema = model.fitted_.schema
+    converted = FORMATS.keys() - DEFAULT_FORMATS.values()
+    formats = {at: reading for at, reading in enumerate(readings) if reading in converted}
+    missing = tuple(filter(None, table.spelling.missing))
+    if formats or missing:
+        schema = replace(schema, formats=schema.formats | formats, missing=missing)
+        model.fitted_ = replace(model.fitted_, schema=schema)
+        write_index(model, model.fitted_)
 
 
 def _needs_survey(table: Table, name: str) -> bool:

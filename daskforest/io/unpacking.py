@@ -122,6 +122,7 @@ def unpack_schema(
     formats: dict,
     date_parts: list,
     zones: dict,
+    missing: list | None = None,
 ) -> Schema:
     _integer(n_features, 1, MOST_FEATURES)
     for labels in (names, other_labels):
@@ -144,6 +145,7 @@ def unpack_schema(
         by_column(formats),
         tuple((_integer(at, 0, n_features - 1), part) for at, part in date_parts),
         by_column(zones),
+        _texts(missing or []),
     )
     _check_columns(schema)
     return schema

@@ -46,6 +46,7 @@ class Schema:
     formats: dict[int, str] = field(default_factory=dict)  # of text, where not the kind's default
     date_parts: tuple[tuple[int, str], ...] = ()  # a column and a part, for each further feature
     zones: dict[int, str] = field(default_factory=dict)  # whose clocks give the parts, if not UTC
+    missing: tuple[str, ...] = ()  # the command's --missing, which it applies to later files too
 
     @classmethod
     def of(cls, table: Any) -> "Schema":

@@ -110,6 +110,10 @@ def test_every_parameter_of_the_estimators_is_an_option(shell, rows):
         assert f"--{name.replace('_', '-')}" in text
     shell.train("""rows.csv --class-weight '{"no": 2, "yes": 1}' --bootstrap false""")
     assert daskforest.load("model").class_weight == {"no": 2, "yes": 1}
+    words = "--max-samples balanced --min-samples-split auto --oob-score roc_auc --date-parts false"
+    report = shell.train(f"rows.csv {words} --categorical-features [1] --categorical city")
+    assert report["parameters"]["categorical_features"] == [1, "city"]
+    assert report["out_of_bag_roc_auc"] == daskforest.load("model").oob_score_
     assert shell.train("rows.csv --target count --task regression --extra-trees")["estimator"] == (
         "ExtraTreesRegressor"
     )

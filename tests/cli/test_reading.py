@@ -45,6 +45,7 @@ SAME_TABLE = {
     "spaces": (lambda r: csv(r).replace(",", ", "), ""),
     "blank lines": (lambda r: "\n" + csv(r).replace("no\n", "no\n  \n") + ",,,,\n,,,,\n\n", ""),
     "trailing separator": (lambda r: csv(r).replace("\n", ",\n"), ""),
+    "separator after rows only": (lambda r: csv(r).replace("\n", ",\n").replace("y,\n", "y\n"), ""),
     "index without a name": (lambda r: r.to_csv(), ""),
     "capital names": (lambda r: csv(r.rename(columns=str.upper)), ""),
     "loose accents": (lambda r: unicodedata.normalize("NFD", csv(r)), ""),
@@ -151,6 +152,18 @@ def test_a_few_later_dates_are_read_as_in_training(shell, rows):
     write("day\n12/02/2024\n02/01/2024\n")
     shell.run("predict model saved.csv --output out.csv")
     assert list(pd.read_csv("out.csv").prediction) == [True, False]
+
+
+@pytest.mark.parametrize("model", ["model", "store"])
+def test_options_given_in_training_hold_at_predict(shell, rows, model):
+    rows["size"] = (1000 + rows["size"]).round()
+    rows.loc[rows.y == "no", "count"] = np.nan
+    sizes = rows["size"].map("{:,.0f}".format, "ignore").str.replace(",", ".")
+    write(csv(rows.assign(size=sizes), na_rep="-999"))
+    shell.train("saved.csv --missing -999 --thousands . --store store")
+    shell.run(f"predict {model} saved.csv --output out.csv --probabilities")
+    expected = daskforest.load("model").predict_proba(rows)[:, 1]
+    assert_allclose(pd.read_csv("out.csv").probability_yes, expected)
 
 
 def test_codes_stay_codes(shell, rows):
