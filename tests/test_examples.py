@@ -22,13 +22,22 @@ def test_an_example_reaches_its_score_and_draws_its_picture(name, least, most, t
         assert len(picture.getcolors(2**24)) > 100
 
 
-def test_the_notebook_runs_and_shows_its_pictures(tmp_path, monkeypatch):
+NOTEBOOKS = {  # its pictures, and a figure that it prints, with the bounds that its prose assumes
+    "rare_events": (3, r"finds (\d+)% of the bad", 35, 70),
+    "house_prices": (7, r"new houses: (\S+)", 0.83, 0.95),
+    "raster": (1, r"Vegetation +(\S+)", 0.5, 0.8),
+    "larger_than_memory": (0, r"(?s)sharded.*kept back: (\S+)", 0.75, 0.95),
+}
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_answers_its_question(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
-    notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
+    notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
 
-    shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", [])]
-    pages = [data["text/html"] for data in shown if "text/html" in data]
-    assert sum("image/png" in data for data in shown) == 5
-    assert sum("data:image/png" in page for page in pages) == 2
-    assert any("Out-of-bag score" in page for page in pages)
+    n_pictures, pattern, least, most = NOTEBOOKS[path.stem]
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    text = "\n".join(out.get("text") or out["data"].get("text/plain", "") for out in outputs)
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == n_pictures
+    assert least <= float(re.search(pattern, text)[1]) <= most

@@ -28,7 +28,8 @@ def sum_over_blocks(
         def sum_from(start: int) -> np.ndarray:
             return total(forest, features[start : start + TASK_ROWS])
 
-        parts = tasks("total", sum_from, [[at] for at in range(0, features.shape[0], TASK_ROWS)])
+        starts = range(0, features.shape[0] or 1, TASK_ROWS)
+        parts = tasks("total", sum_from, [[at] for at in starts])
         whole = [merged("add-totals", _add, parts)]
         return run_on_threads(whole, count_threads(n_jobs), lambda _: None)[0]
     with Runner(n_jobs, lazy=True) as runner:

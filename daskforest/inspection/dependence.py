@@ -119,6 +119,8 @@ def partial_dependence(
         sums = sum_over_blocks(
             partial(sum_over_rows, grid), forest, table, schema.encode, model.n_jobs
         )
+        if not sums[0, -1]:
+            raise ValueError("X has no rows.")
         result["average"] = (sums[:, :-1] / sums[:, -1:]).T[outputs].reshape(-1, *shape)
     if kind != "average":
         curves = map_rows(

@@ -169,3 +169,9 @@ def test_a_stored_forest_gives_what_one_in_memory_gives(shops, tmp_path):
             *(getattr(each, "values", each) for each in (found, expected))
         )
     np.testing.assert_array_equal(*(daskforest.neighbors(m, X, X[:3]) for m in (stored, held)))
+
+
+@pytest.mark.parametrize("custom_values", [None, {"size": [1]}])
+def test_no_rows_have_no_average(grades, custom_values):
+    with pytest.raises(ValueError, match="no rows"):
+        partial_dependence(grades[0], grades[1][:0], "size", custom_values=custom_values)

@@ -7,6 +7,8 @@ from matplotlib import pyplot as plt
 from PIL import Image
 from sklearn import config_context
 from sklearn.datasets import make_moons
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from daskforest import (
     RandomForestClassifier,
@@ -197,3 +199,24 @@ def test_points_keep_their_labels_after_a_shuffle(moons, ax):
     frame = dd.from_pandas(X.assign(label=y, key=np.arange(200) % 9), 4).set_index("key")
     plots.plot_boundary(model, frame[list(X)], frame["label"], resolution=5, ax=ax)
     assert sorted(ax.collections[-1].get_offsets()[:, 1]) == sorted(X["up"][y == "plain"])
+
+
+def test_tuning_by_a_scorer_shows_the_score_that_won(moons, ax):
+    pipeline = make_pipeline(StandardScaler(), RandomForestClassifier(30, random_state=0))
+    tuning = tune(pipeline, *moons[1:], scoring="roc_auc")
+    line, star = plots.plot_tuning(tuning, ax=ax).lines
+    assert list(line.get_xdata()) == [1, 2]
+    assert star.get_ydata()[0] == max(line.get_ydata()) == tuning.best_score_
+
+
+def test_a_tree_writes_times_and_their_parts(ax):
+    X = pd.DataFrame(
+        {"when": pd.date_range("2021-03-01", periods=400, freq="12h", tz="Asia/Tokyo")}
+    )
+    y = 10 * (X["when"] > "2021-04-15") + (X["when"].dt.hour > 0)
+    model = RandomForestRegressor(1, bootstrap=False, max_features=None).fit(X, y)
+    root, left = (
+        text.get_text().split("\n")[0] for text in plots.plot_tree(model, ax=ax).texts[:2]
+    )
+    assert root.startswith("when ≤ 2021-04-15 06:0")
+    assert left == "when (hour) ≤ 6"

@@ -38,7 +38,7 @@ class _Scale(NamedTuple):
 def plot_partial_dependence(
     dependence: PartialDependence, *, output: object = None, ax: Axes | None = None
 ) -> Axes:
-    """Lines or dots for one feature, over some rows' own curves, or a heat map for two.
+    """Draw lines or dots for one feature, over some rows' own curves, or a heat map for two.
 
     Parameters
     ----------

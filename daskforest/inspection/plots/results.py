@@ -45,7 +45,7 @@ def plot_error_curve(diagnosis: Diagnosis, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_tuning(tuning: Tuning, *, ax: Axes | None = None) -> Axes:
-    """Error and ρ against k, with the other settings at their best values.
+    """Error or score, and ρ, against k, with the other settings at their best values.
 
     Parameters
     ----------
@@ -69,20 +69,22 @@ def plot_tuning(tuning: Tuning, *, ax: Axes | None = None) -> Axes:
     """
     ax = axes_or_new(ax)
     results = tuning.results_
-    best = results.loc[results["error"].idxmin()]
-    others = [name for name in tuning.best_params_ if name != "max_features"]
+    best = results.loc[tuning.best_index_]
+    names = (name.rpartition("__")[2] for name in tuning.best_params_)  # less a pipeline's prefix
+    others = [name for name in names if name != "max_features"]
+    measure = "error" if tuning.best_score_ is None else "score"
     settings = results[others].map(str)
     line = results[(settings == settings.loc[best.name]).all(axis=1)].sort_values("k")
 
     rho_ax = ax.twinx()
     handles = [
-        *ax.plot(line["k"], line["error"], "o-", color="C0", label="error"),
+        *ax.plot(line["k"], line[measure], "o-", color="C0", label=measure),
         *rho_ax.plot(line["k"], line["rho"], "s--", color="C1", label="ρ"),
-        *ax.plot(best["k"], best["error"], "*", color="C0", markersize=16, label="best"),
+        *ax.plot(best["k"], best[measure], "*", color="C0", markersize=16, label="best"),
     ]
-    fixed = ", ".join(f"{name}={tuning.best_params_[name]}" for name in others)
-    ax.set(xlabel=f"features a split, k ({fixed})", xticks=line["k"])
-    ax.set_ylabel(tuning.metric, color="C0")
+    fixed = ", ".join(f"{name}={results[name][tuning.best_index_]}" for name in others)
+    ax.set(xlabel=f"features a split, k\n{fixed}", xticks=line["k"])
+    ax.set_ylabel(tuning.metric if measure == "error" else measure, color="C0")
     ax.yaxis.set_major_formatter(tick_label)
     rho_ax.set_ylabel("correlation of two trees' residuals, ρ", color="C1")
     rho_ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

@@ -98,7 +98,8 @@ def _conditions(tree: Tree, schema: Any) -> list[str]:
             goes_left = np.where(positions < 0, missing_left, positions <= threshold)
             test = _category_test(categories, goes_left)
         elif schema.kinds.get(feature) == "datetime":
-            test = f"≤ {pd.Timestamp(int(threshold), unit='us').floor('s')}"
+            time = pd.Timestamp(int(threshold) // 10**6, unit="s", tz=schema.zones.get(feature))
+            test = f"≤ {time:%Y-%m-%d %H:%M:%S}".removesuffix(":00").removesuffix(" 00:00")
         elif schema.kinds.get(feature) == "duration":
             test = f"≤ {pd.Timedelta(int(threshold), unit='us')}"
         else:
