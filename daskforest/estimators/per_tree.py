@@ -32,4 +32,7 @@ class PerTreeMixin:
         check_is_fitted(self)
         forest = self.forest_
         shape = (len(forest),) if forest.width == 1 else (len(forest), forest.width)
-        return map_rows(self, X, predict_each_tree, shape=shape, cost=2.0, label="Predicting")
+        dims = ("tree", "output")[: len(shape)]
+        return map_rows(
+            self, X, predict_each_tree, shape=shape, dims=dims, cost=2.0, label="Predicting"
+        )

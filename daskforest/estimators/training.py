@@ -119,7 +119,8 @@ def training_rows(
         if differing := [name for name in known if data.fingerprint[name] != known[name]]:
             raise ValueError(
                 f"These are not the model's training rows: they differ in {', '.join(differing)}. "
-                "Pass the same X, y, sample_weight and groups as to fit, in the same order."
+                "Pass the same X, y, sample_weight and groups as to fit, in the same order. After "
+                "a merge or a sort, a Dask frame keeps its order only if it is persisted."
             )
         yield data
 

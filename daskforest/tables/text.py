@@ -47,9 +47,10 @@ _SHAPES = {
         *_NUMBER_FORMATS,
     ],
     r"^\d{4}(-\d\d|[-/]\d\d?[-/]\d\d?([T ].+)?)$": [ISO],
-    r"^(\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]|\pL{3,9} \d\d?, )\d\d": _DATE_FORMATS,
+    r"^(\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]|[A-Za-z]{3,9} \d\d?, )\d\d": _DATE_FORMATS,
     r"^(-?\d+ days?,? \+?)?(\d\d?:[0-5]\d|\d+:[0-5]\d:[0-5]\d(\.\d+)?)$": [CLOCK],
 }
+_NOT_A_WORD = r"(?i)[0-9０-９]|true|false"
 _PROBES = 8  # values on which a format is tried before it is tried on all
 
 
@@ -77,10 +78,10 @@ def choose_format(distinct: pa.Array, label: str, typed: bool = False) -> str | 
     `typed` says that nobody chose to keep the values as text, so that digits are not codes.
     Raises ValueError if the values can be read in two ways, or if all but a few can be read.
     """
+    if not pc.match_substring_regex(distinct, _NOT_A_WORD).true_count:
+        return None
     markers = is_marker(distinct)
     values = _cleaned(distinct.filter(pc.invert(markers)))
-    if not len(values):
-        return None
     readings = _try_formats(values)
     n_read = {format: np.count_nonzero(~np.isnan(read)) for format, read in readings.items()}
     if not any(n_read.values()):
