@@ -7,7 +7,9 @@ from daskforest.core.tree.sampling import (
     Population,
     Sampler,
     Sampling,
+    measure_classes,
     measure_population,
+    out_of_bag_chances,
     weight_unit,
 )
 
@@ -32,7 +34,7 @@ def test_blocks_draw_their_share_of_the_same_sample(replace, weighted):
 def test_the_bootstrap_is_multinomial_across_stripes():
     n = 70_001
     sampler = Sampler(Sampling(n, True, n, 1.0), Population(n))
-    counts = np.array([sampler.counts(key) for key in range(300)])
+    counts = np.array([sampler.counts(seed) for seed in range(300)])
     assert (counts == 0).mean() == pytest.approx(np.exp(-1), abs=0.001)
     early = counts[:, :28_000].sum(1)
     assert early.mean() == pytest.approx(28_000, abs=25)
@@ -45,7 +47,7 @@ def test_weights_are_draw_probabilities_only_with_replacement(replace, shares):
     sampler = Sampler(
         Sampling(2, replace, measure_population(population, replace, unit), unit), population
     )
-    drawn = np.mean([sampler.counts(key) for key in range(4000)], axis=0)
+    drawn = np.mean([sampler.counts(seed) for seed in range(4000)], axis=0)
     np.testing.assert_allclose(drawn, 2 * np.array(shares) / sum(shares), atol=0.035)
 
 
@@ -54,3 +56,26 @@ def test_groups_are_drawn_whole():
     counts = Sampler(Sampling(20, True, 20, 1.0), Population(200, None, groups)).counts(3)
     assert (counts[0], counts[:21].sum()) == (0, 20)
     np.testing.assert_array_equal(counts, counts[groups + 1])
+
+
+@pytest.mark.parametrize("replace", [True, False])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_blocks_draw_their_share_of_a_stratified_sample(replace, weighted):
+    rng = np.random.default_rng(0)
+    classes = rng.choice([0, 2, 3], 80, p=[0.7, 0.2, 0.1])
+    weights = rng.choice([0, 1e-9, 0.3, 2], 80) if weighted else None
+    whole, unit = Population(80, weights, classes=classes), weight_unit(2, 80)
+    sizes = measure_classes(whole, replace, unit, 4)
+    sampling = Sampling(17, replace, sizes.sum(), unit, (9, 0, 6, 2), tuple(sizes.tolist()))
+    sampler = Sampler(sampling, whole)
+    counts = np.array([sampler.counts(seed) for seed in range(1500)])
+    assert np.bincount(classes, counts[0]).tolist() == [9, 0, 6, 2]
+    np.testing.assert_allclose(
+        (counts == 0).mean(axis=0), out_of_bag_chances(sampling, whole), atol=0.05
+    )
+    offset = np.zeros(4, int)
+    for rows in (slice(*ends) for ends in pairwise([0, 1, 4, 50, 80])):
+        own_weights = weights[rows] if weighted else None
+        block = Population(len(classes[rows]), own_weights, None, tuple(offset), classes[rows])
+        np.testing.assert_array_equal(Sampler(sampling, block).counts(7), counts[7, rows])
+        offset += measure_classes(block, replace, unit, 4)

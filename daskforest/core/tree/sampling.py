@@ -21,6 +21,8 @@ _DRAWS_PER_STRIPE = 2**14
 _WEIGHT_BITS = 46
 _CLASS = 2**32  # from here on, a tree's seed gives those of its further classes
 
+_NO_AMOUNTS, _NO_INDEXES = np.empty(0, np.int64), np.empty(0, np.uint32)
+
 # The positions covered by the rows before a block: in all, or of each class if stratified.
 Offset = int | tuple[int, ...]
 
@@ -73,11 +75,10 @@ class _Stratum(NamedTuple):
     size: int
     start: int
     stop: int
-    ends: np.ndarray  # where each member's positions end; empty if each covers one
-    rows: np.ndarray  # each member's row; empty if every row is a member
-
-
-_NO_ENDS, _ALL_ROWS = np.empty(0, np.int64), np.empty(0, np.uint32)
+    rows: np.ndarray = _NO_INDEXES  # each member's row; empty if every row is a member
+    ends: np.ndarray = _NO_AMOUNTS  # where each member's positions end; empty if each covers one
+    guide: np.ndarray = _NO_INDEXES  # the member at every 2**shift-th position, to search from
+    shift: int = 0
 
 
 def sample_space(n_rows: int) -> SampleSpace:
@@ -135,27 +136,30 @@ def _lengths(population: Population, replace: bool, weight_unit: float) -> np.nd
 def _strata(sampling: Sampling, population: Population) -> list[_Stratum]:
     n_draws, size = int(sampling.n_draws), int(sampling.population_size)
     if population.groups is not None:
-        return [_Stratum(n_draws, size, 0, size, _NO_ENDS, _ALL_ROWS)]
+        return [_Stratum(n_draws, size, 0, size)]
     lengths = _lengths(population, sampling.replace, sampling.weight_unit)
 
     def stratum(n_draws: int, size: int, start: int, rows: np.ndarray) -> _Stratum:
-        ends, stop = _NO_ENDS, start + (len(rows) or int(population.n_rows))
-        if lengths is not None and len(lengths):
-            ends = start + np.cumsum(lengths[rows] if len(rows) else lengths, dtype=np.int64)
-            stop = int(ends[-1])
-        if stop > size:
-            raise ValueError("These are more rows, or more weight, than the trees drew from.")
-        return _Stratum(n_draws, size, start, stop, ends, rows)
+        if lengths is None:
+            return _Stratum(
+                n_draws, size, start, start + (len(rows) or int(population.n_rows)), rows
+            )
+        ends = start + np.cumsum(lengths[rows] if len(rows) else lengths, dtype=np.int64)
+        stop = int(ends.max(initial=start))
+        shift = ((stop - start) // max(len(ends), 1) // 2).bit_length()  # about a row's length
+        marks = start + (np.arange(((stop - start) >> shift) + 2) << shift)
+        guide = ends[:-1].searchsorted(marks, "right").astype(np.uint32)
+        return _Stratum(n_draws, size, start, stop, rows, ends, guide, shift)
 
     starts = np.broadcast_to(population.offset, len(sampling.class_draws) or 1).tolist()
     if not sampling.class_draws:
-        return [stratum(n_draws, size, starts[0], _ALL_ROWS)]
+        return [stratum(n_draws, size, starts[0], _NO_INDEXES)]
     assert population.classes is not None
     by_class = np.argsort(population.classes, kind="stable").astype(np.uint32)
     class_ends = np.bincount(population.classes, minlength=len(starts)).cumsum()
     members = np.split(by_class, class_ends[:-1])
     classes = zip(sampling.class_draws, sampling.class_sizes, starts, members, strict=True)
-    absent = _Stratum(0, 0, 0, 0, _NO_ENDS, _ALL_ROWS)
+    absent = _Stratum(0, 0, 0, 0)
     return [
         stratum(n_draws, size, start, rows) if len(rows) else absent
         for n_draws, size, start, rows in classes
@@ -168,6 +172,8 @@ class Sampler:
     def __init__(self, sampling: Sampling, population: Population) -> None:
         self.sampling, self.population = sampling, population._replace(classes=None)
         self._strata = _strata(sampling, population) if sampling.n_draws else []
+        if any(stratum.stop > stratum.size for stratum in self._strata):
+            raise ValueError("These are more rows, or more weight, than the trees drew from.")
         drawn_by_weight = sampling.n_draws and sampling.replace and population.groups is None
         self._units = None  # the weights that the draw does not already account for
         if population.weights is not None and not drawn_by_weight:
@@ -192,7 +198,7 @@ class Sampler:
         if space is None:
             room = min(int(np.count_nonzero(counts)) + 1, len(counts))
             space = SampleSpace(counts, np.empty(room, np.uint32), np.empty(room, np.int64))
-        n = _list_drawn(counts, _NO_ENDS if self._units is None else self._units, space)
+        n = _list_drawn(counts, _NO_AMOUNTS if self._units is None else self._units, space)
         unit = 1.0 if self._units is None else self.sampling.weight_unit
         return Sample(space.rows[:n], space.weights[:n], unit)
 
@@ -230,7 +236,7 @@ def _list_drawn(counts: np.ndarray, units: np.ndarray, space: SampleSpace) -> in
 def _draw_with_replacement(
     tree_seed: np.uint64, stratum: _Stratum, stripes: np.ndarray, counts: np.ndarray
 ) -> None:
-    n_draws, size, start, stop, ends, _ = stratum
+    n_draws, size, start, stop = stratum[:4]
     seed = derive(tree_seed, SAMPLE)
     width, span = (size - 1) // len(stripes) + 1, 1
     while span < len(stripes):
@@ -247,18 +253,16 @@ def _draw_with_replacement(
     for stripe in range(start // width, (stop - 1) // width + 1):
         stripe_seed, first = derive(seed, 2 * stripe + 1), stripe * width
         length = min(width, size - first)
-        low = _member_at(stratum, first, 0, len(ends))
-        high = _member_at(stratum, first + length - 1, 0, len(ends))
         for draw in range(stripes[stripe]):
             position = first + int(uniform(stripe_seed, draw) * length)
             if start <= position < stop:
-                counts[_row_of(stratum, _member_at(stratum, position, low, high - low + 1))] += 1
+                counts[_row_of(stratum, _member_at(stratum, position))] += 1
 
 
 @kernel
 def _draw_without_replacement(tree_seed: np.uint64, stratum: _Stratum, counts: np.ndarray) -> None:
     """A position is drawn if a seeded shuffle (a Feistel network) puts it among the first."""
-    n_draws, size, start, stop, ends, _ = stratum
+    n_draws, size, start, stop = stratum[:4]
     seed, bits = derive(tree_seed, SAMPLE), 3
     while 4**bits < size:
         bits += 1
@@ -271,17 +275,20 @@ def _draw_without_replacement(tree_seed: np.uint64, stratum: _Stratum, counts: n
                 place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
             if place < size:
                 break
-        while len(ends) and ends[member] <= position:
+        while len(stratum.ends) and stratum.ends[member] <= position:
             member += 1
         counts[_row_of(stratum, member)] = place < n_draws
         member += 1
 
 
 @step
-def _member_at(stratum: _Stratum, position: int, low: int, n_candidates: int) -> int:
-    """The member that covers `position`, by binary search among the candidates from `low` on."""
+def _member_at(stratum: _Stratum, position: int) -> np.int64:
+    """The member that covers `position`, by binary search between two marks of the guide."""
     if len(stratum.ends) == 0:
-        return position - stratum.start
+        return np.int64(position - stratum.start)
+    mark = (position - stratum.start) >> stratum.shift
+    low = np.int64(stratum.guide[U(mark)])
+    n_candidates = np.int64(stratum.guide[U(mark + 1)]) - low + 1
     while n_candidates > 1:
         half = n_candidates >> 1
         low += half * int(stratum.ends[U(low + half - 1)] <= position)
@@ -290,7 +297,7 @@ def _member_at(stratum: _Stratum, position: int, low: int, n_candidates: int) ->
 
 
 @step
-def _row_of(stratum: _Stratum, member: int) -> np.uint64:
+def _row_of(stratum: _Stratum, member: int | np.int64) -> np.uint64:
     return U(stratum.rows[U(member)]) if len(stratum.rows) else U(member)
 
 
