@@ -13,18 +13,25 @@ import pytest
 import scipy.sparse
 
 from daskforest.core.jit import kernel
-from daskforest.core.tree import addresses, batch_predictor, batches, simd, unpacking
+from daskforest.core.tree import addresses, batch_predictor, simd, unpacking
 from daskforest.core.tree import forest as forest_module
+from daskforest.core.tree.batch_predictor import walk_batch
 from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.predictor import walk_rows
 from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.sparse_predictor import walk_sparse
 from tests import reference
 from tests.core.problems import awkward_features, grow, problem, sampler_for
 
 
-@pytest.fixture(params=["rows", "batches"])
+@pytest.fixture(params=[walk_rows, walk_batch, walk_sparse])
 def each_walk(request, monkeypatch):
-    monkeypatch.setattr(Forest, "_batches_pay", lambda *_: request.param == "batches")
-    monkeypatch.setattr(forest_module, "_CACHED_CELLS", 2000)  # so that sparse rows stay sparse
+    def choose(forest, prepared, X):
+        can_be_sparse = scipy.sparse.issparse(X) and not prepared.layout.orders.size
+        walk = walk_batch if request.param is walk_sparse and not can_be_sparse else request.param
+        return walk, 2 * batch_predictor.GROUP
+
+    monkeypatch.setattr(Forest, "_choose_walk", choose)
 
 
 @cache
@@ -54,9 +61,11 @@ def test_the_walk_follows_the_stored_trees(criterion, seed, dtype, each_walk):
         np.testing.assert_array_equal(forest.predict(rows), sum(values) / 8)
     np.testing.assert_array_equal(forest[1:4][1:].leaves(X), leaves.T[:, 2:4])
 
-    mask, sums = np.random.default_rng(0).random((8, 700)) < 0.4, np.zeros((700, forest.width))
-    pickle.loads(pickle.dumps(forest)).add_values(X, sums, mask)
-    np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
+    mask = np.random.default_rng(0).random((8, 700)) < 0.4
+    for rows in (X, scipy.sparse.csr_array(X)):
+        sums = np.zeros((700, forest.width))
+        pickle.loads(pickle.dumps(forest)).add_values(rows, sums, mask)
+        np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
 
 
 @pytest.mark.parametrize("threshold", [0.1, -0.1, 0.0, 1e-60, -1e-60, 1e60, -1e60, 3.0, -np.inf])
@@ -71,7 +80,7 @@ def test_values_beside_a_threshold_go_the_right_way(threshold, dtype, each_walk)
 
 
 @pytest.mark.parametrize("as_table", [np.asarray, scipy.sparse.csr_array])
-def test_many_groups_and_batches_change_nothing(as_table, each_walk, monkeypatch):
+def test_many_groups_and_batches_change_nothing(as_table, each_walk):
     X, y, _, _ = problem("squared_error", 1, 3000)
     settings = TreeSettings("squared_error", 3, ())
     plain, other = (grow(X, y, settings, sampler_for(3000), seed) for seed in range(2))
@@ -79,7 +88,6 @@ def test_many_groups_and_batches_change_nothing(as_table, each_walk, monkeypatch
     assert forest.trees[0].n_nodes > 2 * unpacking._CHUNK
     X = awkward_features(np.random.default_rng(9), 3 * batch_predictor.GROUP + 5)
     X[:4000] = np.nan_to_num(X[:4000])  # only the last batch has missing values
-    monkeypatch.setattr(batches, "_MOST_CELLS", 9 * 2 * batch_predictor.GROUP)
     expected = sum(tree.node_values()[reference.leaves(tree, X)] for tree in forest.trees) / 3
     np.testing.assert_array_equal(forest.predict(as_table(X)), expected)
 
@@ -98,11 +106,21 @@ def test_sparse_rows_with_empty_columns_and_duplicates(each_walk):
     assert halves.nnz == 2 * X.nnz
 
 
+def test_the_walk_suits_the_rows():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((2000, 400), density=0.01, rng=rng, format="csr")
+    tree = grow(X.toarray(), X @ rng.normal(size=400), TreeSettings("squared_error", 20, ()))
+    forest = Forest([tree] * 10)
+    for rows, walk in [(X[:5], walk_rows), (X.toarray(), walk_batch), (X, walk_sparse)]:
+        assert forest._choose_walk(forest._prepare(), rows)[0] is walk
+
+
 def test_lone_leaves_and_no_rows(each_walk):
     leaf = grow(np.zeros((2, 3)), np.array([1.0, 2.0]), TreeSettings("squared_error", 1, ()))
     forest = Forest([leaf, leaf])
     assert forest.predict(np.ones((70, 3))).tolist() == [[1.5]] * 70
     assert not forest.leaves(np.ones((70, 3))).any()
+    assert forest.predict(scipy.sparse.csr_array((70, 3))).tolist() == [[1.5]] * 70
     assert forest.predict(np.ones((0, 3))).shape == (0, 1)
 
 
@@ -134,7 +152,7 @@ def test_arrays_of_any_type_and_stride_are_walked(each_walk):
 
 def test_mean_depth_is_that_of_the_training_rows():
     tree = forest_for("gini", 0).trees[0]
-    expected = np.average(tree.node_depths()[~tree.is_split], weights=tree.leaf_rows)
+    expected = (tree.node_rows()[tree.is_split]).sum() / tree.node_rows()[0]
     assert tree.mean_depth() == pytest.approx(expected)
 
 
@@ -181,17 +199,19 @@ def test_a_child_forked_during_the_first_prediction_predicts(monkeypatch):
 
 UNCOMPILED = """
 import pickle, sys
+import scipy.sparse
+from daskforest.core.tree import forest as walks
 forest, X = pickle.load(sys.stdin.buffer)
 results = []
-for in_batches in (False, True):
-    forest._batches_pay = lambda *_: in_batches
-    results.append(forest.predict(X))
+for walk in (walks.walk_rows, walks.walk_batch, walks.walk_sparse):
+    forest._choose_walk = lambda *_: (walk, 100)
+    results.append(forest.predict(scipy.sparse.csr_array(X)))
 pickle.dump(results, sys.stdout.buffer)
 """
 
 
-def test_both_walks_run_uncompiled():
-    forest = forest_for("gini", 2)[:2]
+def test_every_walk_runs_uncompiled():
+    forest = forest_for("squared_error", 1)[:2]
     X = awkward_features(np.random.default_rng(0), 70).astype(np.float32)
     run = subprocess.run(
         [sys.executable, "-c", UNCOMPILED],
@@ -200,7 +220,7 @@ def test_both_walks_run_uncompiled():
         stdout=subprocess.PIPE,
         check=True,
     )
-    np.testing.assert_array_equal(pickle.loads(run.stdout), [forest.predict(X)] * 2)
+    np.testing.assert_array_equal(pickle.loads(run.stdout), [forest.predict(X)] * 3)
 
 
 @kernel

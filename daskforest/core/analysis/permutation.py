@@ -19,10 +19,9 @@ from daskforest.core.tree.batch_predictor import (
     LINKS,
     ROWS,
     descend,
-    sent_left,
     space_for_walks,
 )
-from daskforest.core.tree.batches import column_offsets
+from daskforest.core.tree.batches import column_offsets, sent_left
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.structure import Tree
 from daskforest.core.tree.unpacking import Unpacked, space_for_tree, unpack
@@ -164,9 +163,8 @@ def _add_increases(
                 for place in range(n):
                     changed = U(walks[DONE_ROWS, place])
                     _copy_cells(tile.X, changed, columns, tile, changed)
-                    error = _squared_error(
-                        walker, U(~walks[DONE_LINKS, place]), tile.truth, changed
-                    )
+                    leaf = np.int64(~walks[DONE_LINKS, place])
+                    error = _squared_error(walker, leaf, tile.truth, changed)
                     increase += tile.truth.weight[changed] * (error - tile.error[changed])
                 increases[chosen] += increase
 
@@ -179,7 +177,7 @@ def _trace_paths(walker: _Walker, tile: _Tile, start: int, stop: int) -> None:
     descend(walker.tree.splits, tile.cells, walks, stop - start)
     for place in range(stop - start):
         row, node = U(walks[DONE_ROWS, place]), np.int64(~walks[DONE_LINKS, place])
-        tile.error[row] = _squared_error(walker, U(node), tile.truth, row)
+        tile.error[row] = _squared_error(walker, node, tile.truth, row)
         while node > 0:
             split = (node - 1) >> 1
             tile.first_test[U(walker.split_columns[U(split)]), row] = ROOT_LINK + split
@@ -217,8 +215,10 @@ def _copy_cells(
 def _squared_error(walker: _Walker, leaf: Index, truth: Truth, row: Index) -> float:
     residual, error = walker.residual, 0.0
     if len(residual) == 1:  # the commonest case needs no loops
-        return (walker.values.value[U(walker.values.first_entry[leaf])] - truth.value[row, 0]) ** 2
-    add_value(walker.values, np.int64(leaf), residual)
+        return (
+            walker.values.value[U(walker.values.first_entry[U(leaf)])] - truth.value[row, 0]
+        ) ** 2
+    add_value(walker.values, leaf, residual)
     subtract_truth(residual, truth, row)
     for column in range(len(residual)):
         error += residual[column] ** 2

@@ -55,7 +55,7 @@ def _reader(kind: tuple[np.dtype, ...]) -> Callable[[int, Index], Any]:
         return result
 
     signature = from_dtype(kind[-1])(types.int64, types.int64)
-    compiled = intrinsic(lambda typing_context, handle, index: (signature, generate))
+    compiled: Any = intrinsic(lambda typing_context, handle, index: (signature, generate))
     return read if config.DISABLE_JIT else compiled  # type: ignore[attr-defined]
 
 

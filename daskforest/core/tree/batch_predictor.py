@@ -5,20 +5,17 @@ tested at each *busy* split, one that many rows reach, with vector instructions.
 rows step down together, a level at a time and without branches.
 """
 
-import math
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from daskforest.core.jit import Index, kernel, step, subroutine
+from daskforest.core.tree.batches import ROUND, Batch, aligned_empty, as_batch, sent_left
 from daskforest.core.tree.layout import Layout
 from daskforest.core.tree.routing import category_position, goes_left
 from daskforest.core.tree.simd import LANES, set_aside
-from daskforest.core.tree.unpacking import Unpacked, add_values, unpack, unpack_values
+from daskforest.core.tree.unpacking import Unpacked, collect, space_for_tree, unpack
 
 U = np.uint64
 GROUP = 2048  # rows that step together
-ROUND = 64  # vector loops run on to a multiple of this many rows
 _SAMPLE = 256  # rows that show which splits are busy
 _BUSY = 12  # of them. A step costs about as much as twenty tests with vector instructions.
 _MOST_BUSY = 4096
@@ -28,32 +25,20 @@ _GROUPS_A_SAMPLE = 8  # rows may be sorted, so the busy splits can change
 ROWS, LINKS, DONE_ROWS, DONE_LINKS, _PICKED = range(5)
 
 
-class Batch(NamedTuple):
-    """Rows by column. NaN goes right; splits that send it left read a twin column with -inf."""
-
-    cells: np.ndarray  # flat
-    offsets: np.ndarray  # columns x 2: where a split reads it, without and with `missing_left`
-    codes: np.ndarray  # ordered features x rows, from which each tree fills their columns
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array that starts a cache line, so that no vector lies across two."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    octets = np.empty(n_bytes + 64, np.uint8)
-    start = -octets.ctypes.data % 64
-    return octets[start : start + n_bytes].view(dtype).reshape(shape)
-
-
-def space_for_busy() -> np.ndarray:
-    return np.empty(2 * _MOST_BUSY, np.int32)
-
-
 def space_for_walks() -> np.ndarray:
     return aligned_empty((5, GROUP + ROUND), np.int32)
 
 
-@kernel
 def walk_batch(
+    layout: Layout, X: np.ndarray, mask: np.ndarray, sums: np.ndarray, leaves: np.ndarray
+) -> None:
+    """As `walk_rows`."""
+    tree, busy = space_for_tree(layout, X.dtype), np.empty(2 * _MOST_BUSY, np.int32)
+    _walk_trees(layout, as_batch(layout, X), mask, sums, leaves, tree, space_for_walks(), busy)
+
+
+@kernel
+def _walk_trees(
     layout: Layout,
     batch: Batch,
     mask: np.ndarray,
@@ -63,16 +48,10 @@ def walk_batch(
     walks: np.ndarray,
     busy: np.ndarray,
 ) -> None:
-    """Add to `sums` in tree order, or fill `leaves` if it has rows.
-
-    `mask`, unless empty, picks the rows for each tree. The last three arguments are space.
-    """
     n_rows, n_busy = batch.codes.shape[1], 0
     for number in range(len(layout.trees)):
         stored = layout.trees[number]
         unpack(stored, layout.column_of, batch.offsets, len(leaves) > 0, tree)
-        if len(leaves) == 0:
-            unpack_values(stored, tree)
         _place_categories(layout.orders[number], batch)
         root = tree.splits[0].children[1]
         for start in range(0, n_rows, GROUP):
@@ -89,11 +68,7 @@ def walk_batch(
             descend(tree.splits, cells, walks, n)
             for i in range(n):  # back in the rows' order, in which memory is quickest
                 links[np.uint32(walks[DONE_ROWS, i])] = ~walks[DONE_LINKS, i]
-            if len(leaves):
-                for row in walks[_PICKED, :n]:
-                    leaves[U(start + row), number] = links[U(row)]
-            else:
-                add_values(stored, tree, walks[_PICKED, :n], links, sums[start:])
+            collect(stored, tree, walks[_PICKED, :n], links, sums[start:], leaves[start:, number:])
 
 
 @step
@@ -105,12 +80,6 @@ def _place_categories(orders: np.ndarray, batch: Batch) -> None:
         for row in range(len(codes)):
             cells[row] = position = category_position(codes[row], order)
             twin[row] = sent_left(position)
-
-
-@step
-def sent_left(x: Any) -> Any:
-    """A cell's value in the twin of its column."""
-    return x if x == x else -np.inf
 
 
 @step
@@ -140,10 +109,8 @@ def _find_busy(splits: np.ndarray, cells: np.ndarray, links: np.ndarray, busy: n
         for row in range(len(links)):
             count = np.int32(count + (links[row] == link))
         if link > 0 and count >= _BUSY:
-            split = _read_split(splits, cells, link)
-            for row in range(len(links)):
-                links[row] = _pass(split, row, links[row])
             busy[U(n_busy)] = link
+            _pass_busy(splits, cells, links, busy[n_busy : n_busy + 1])
             n_busy += 1
             children = splits[U(link)].children
             busy[U(2 * n_busy - 1)], busy[U(2 * n_busy)] = children[0], children[1]

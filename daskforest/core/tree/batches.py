@@ -1,54 +1,43 @@
-"""Copying rows, dense or sparse, into the columns that `batch_predictor` reads.
-
-Here X is an array, or a CSR matrix of only `layout.features`.
-"""
+"""Copying rows into the columns that `batch_predictor` reads."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.jit import kernel, read_only
-from daskforest.core.tree.batch_predictor import GROUP, ROUND, Batch, aligned_empty
-from daskforest.core.tree.layout import BLOCK_NODES, Layout
+from daskforest.core.jit import kernel, read_only, step
+from daskforest.core.tree.layout import Layout
 
 U = np.uint64
-_ROWS_A_NODE = 3
-_MOST_CELLS = 2**22
+ROUND = 64  # vector loops run on to a multiple of this many rows
 
 
-def batch_rows(layout: Layout, X: Any) -> int:
-    """Enough rows to share the cost of unpacking a tree; fewer would stay in faster caches."""
-    mean_nodes = BLOCK_NODES * len(layout.blocks) // len(layout.trees)
-    most_rows = 1 + _MOST_CELLS // len(layout.features)
-    if not isinstance(X, np.ndarray):  # r rows have at most r x the longest one's columns
-        longest = int(np.diff(X.indptr).max()) + layout.orders.shape[1] + 1
-        most_rows = max(most_rows, math.isqrt(_MOST_CELLS // longest))
-    return min(_ROWS_A_NODE * mean_nodes + 2 * GROUP, most_rows)
+class Batch(NamedTuple):
+    """Rows by column. NaN goes right; splits that send it left read a twin column with -inf."""
+
+    cells: np.ndarray  # flat
+    offsets: np.ndarray  # columns x 2: where a split reads it, without and with `missing_left`
+    codes: np.ndarray  # ordered features x rows, from which each tree fills their columns
 
 
-def as_batch(layout: Layout, X: Any) -> Batch:
-    n_rows, n_ordered = X.shape[0], layout.orders.shape[1]
-    stride = n_rows + -n_rows % ROUND + 16  # so that columns share no cache sets
-    if isinstance(X, np.ndarray):
-        place = np.arange(len(layout.features))
-        columns, twins = cells = aligned_empty((2, len(place), stride), X.dtype)
-        has_twin = np.zeros(len(place), bool)
-        _copy_columns(read_only(X), layout.features, columns, has_twin)
-    else:  # all the empty columns share the last place
-        is_filled = np.bincount(X.indices, minlength=X.shape[1]) > 0
-        is_filled[:n_ordered] = True
-        n_filled = np.count_nonzero(is_filled)
-        place = np.where(is_filled, np.cumsum(is_filled) - 1, n_filled)
-        columns, twins = cells = aligned_empty((2, n_filled + 1, stride), X.dtype)
-        columns.fill(0)
-        columns[place[X.indices], np.repeat(np.arange(n_rows), np.diff(X.indptr))] = X.data
-        has_twin = np.zeros(n_filled + 1, bool)
-        has_twin[place[X.indices[np.isnan(X.data)]]] = True
+def as_batch(layout: Layout, X: np.ndarray) -> Batch:
+    n_columns, n_ordered = len(layout.features), layout.orders.shape[1]
+    stride = len(X) + -len(X) % ROUND + 16  # so that columns share no cache sets
+    columns, twins = cells = aligned_empty((2, n_columns, stride), X.dtype)
+    has_twin = np.zeros(n_columns, bool)
+    _copy_columns(read_only(X), layout.features, columns, has_twin)
     twins[has_twin] = np.fmax(columns[has_twin], -np.inf)
     has_twin[:n_ordered] = True
-    codes = columns[:n_ordered, :n_rows].copy()
-    return Batch(cells.ravel(), column_offsets(has_twin, stride).take(place, axis=0), codes)
+    codes = columns[:n_ordered, : len(X)].copy()
+    return Batch(cells.ravel(), column_offsets(has_twin, stride), codes)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array that starts a cache line, so that no vector lies across two."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    octets = np.empty(n_bytes + 64, np.uint8)
+    start = -octets.ctypes.data % 64
+    return octets[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 def column_offsets(has_twin: np.ndarray, stride: int) -> np.ndarray:
@@ -57,14 +46,20 @@ def column_offsets(has_twin: np.ndarray, stride: int) -> np.ndarray:
     return (stride * np.column_stack([own, own + len(own) * has_twin])).astype(np.uint32)
 
 
+@step
+def sent_left(x: Any) -> Any:
+    """A cell's value in the twin of its column."""
+    return x if x == x else -np.inf
+
+
 @kernel
 def _copy_columns(
     X: np.ndarray, features: np.ndarray, columns: np.ndarray, has_nan: np.ndarray
 ) -> None:
-    for start in range(0, len(X), 64):  # these rows stay in cache
+    for start in range(0, len(X), ROUND):  # these rows stay in cache
         for column in range(len(features)):
             feature, found = U(features[column]), False
-            for row in range(U(start), U(min(start + 64, len(X)))):
+            for row in range(U(start), U(min(start + ROUND, len(X)))):
                 columns[column, row] = x = X[row, feature]
                 found |= x != x
             has_nan[column] |= found

@@ -1,30 +1,30 @@
 """Trees together, and the rows that are fed to them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.jit import read_only
-from daskforest.core.tree import batch_predictor
-from daskforest.core.tree.batches import as_batch, batch_rows
+from daskforest.core.tree.batch_predictor import walk_batch
 from daskforest.core.tree.layout import Layout, lay_out
-from daskforest.core.tree.predictor import WALK, WALKS_AT_ONCE, walk_rows
-from daskforest.core.tree.structure import Tree
-from daskforest.core.tree.unpacking import space_for_tree
+from daskforest.core.tree.predictor import walk_rows
+from daskforest.core.tree.sparse_predictor import walk_sparse
+from daskforest.core.tree.structure import LEAF, Tree
 
 _NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty((0, 0)), np.empty((0, 0), "i4")
-_CACHED_CELLS = 2**18
-_FEW_ROWS = 32
-# What a batch costs, in units of what it saves on one step of one row.
-_NODE_COST, _CELL_COST, _TREE_COST, _CALL_COST = 0.4, 0.2, 1000, 15_000
+_CACHED_CELLS, _MOST_CELLS = 2**18, 2**22
+_FEW_ROWS, _SPARSE_ROWS = 32, 2**15
+# Rough costs in nanoseconds, which choose among the walks.
+_STEP_IN_PLACE, _STEP_IN_BATCH = 3.5, 0.8
+_COPY_CELL, _UNPACK_NODE, _START_TREE, _START_BATCH = 0.5, 1.1, 3000, 40_000
+_SPARSE_NODE, _SPARSE_ENTRY = 5, 0.6
 
 
 class _Prepared(NamedTuple):
     layout: Layout
     copies: list[np.ndarray]  # which the layout may point into
-    n_nodes: int
+    mean_nodes: float
 
 
 class Forest:
@@ -86,7 +86,7 @@ class Forest:
         if self._prepared is None:
             copies: list[np.ndarray] = []
             layout = lay_out(self.trees, copies)
-            self._prepared = _Prepared(layout, copies, int(layout.trees["n_nodes"].sum()))
+            self._prepared = _Prepared(layout, copies, float(layout.trees["n_nodes"].mean()))
         return self._prepared
 
     def _walk(self, X: Any, mask: np.ndarray | None, sums: np.ndarray, leaves: np.ndarray) -> None:
@@ -98,38 +98,38 @@ class Forest:
             return
         if X.dtype not in (np.float32, np.float64):
             X = X.astype(np.float64)
-        if not isinstance(X, np.ndarray) and math.prod(X.shape) <= _CACHED_CELLS:
-            X = X.toarray()  # quicker than to pick its columns
-        if is_sparse := not isinstance(X, np.ndarray):
-            X = X.tocsr()[:, layout.features]
-            X.sum_duplicates()
+        if not isinstance(X, np.ndarray):
+            X = X.tocsr()
+        walk, most_rows = self._choose_walk(prepared, X)
+        size = math.ceil(X.shape[0] / math.ceil(X.shape[0] / most_rows))
+        for start in range(0, X.shape[0], size):
+            rows = slice(start, start + size)
+            some = X if size == X.shape[0] else X[rows]
+            if walk is not walk_sparse and not isinstance(some, np.ndarray):
+                some = some.toarray()
+            picks = _NO_MASK if mask is None else mask[:, rows].copy()
+            walk(layout, some, picks, sums[rows], leaves[rows])
 
-        def outputs(rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            return _NO_MASK if mask is None else mask[:, rows].copy(), sums[rows], leaves[rows]
-
-        if self._batches_pay(prepared, X):
-            tree = space_for_tree(layout, X.dtype)
-            walks, busy = batch_predictor.space_for_walks(), batch_predictor.space_for_busy()
-            for rows in _even_slices(X.shape[0], batch_rows(layout, X)):
-                batch = as_batch(layout, X[rows])
-                batch_predictor.walk_batch(layout, batch, *outputs(rows), tree, walks, busy)
-                del batch  # before the next is made
-        else:
-            space = np.empty(WALKS_AT_ONCE, WALK), np.empty(WALKS_AT_ONCE, np.uint32)
-            for rows in _even_slices(X.shape[0], 1 + _CACHED_CELLS // len(layout.features)):
-                some = np.ascontiguousarray(X[rows].toarray() if is_sparse else X[rows])
-                walk_rows(layout, read_only(some), is_sparse, *outputs(rows), *space)
-
-    def _batches_pay(self, prepared: _Prepared, X: Any) -> bool:
+    def _choose_walk(self, prepared: _Prepared, X: Any) -> tuple[Callable, int]:
+        """The quickest walk, and the most rows to give it at a time."""
+        is_dense, layout = isinstance(X, np.ndarray), prepared.layout
+        n_columns = len(layout.features) if is_dense else X.shape[1]
+        in_place = walk_rows, 1 + _CACHED_CELLS // n_columns
         if X.shape[0] < _FEW_ROWS:
-            return False
-        n_rows = min(X.shape[0], batch_rows(prepared.layout, X))
-        cost = _CALL_COST + _TREE_COST * len(self) + _NODE_COST * prepared.n_nodes
-        if isinstance(X, np.ndarray):
-            cost += _CELL_COST * n_rows * len(prepared.layout.features)
-        return n_rows >= _FEW_ROWS and n_rows * len(self) * self.mean_depth > cost
-
-
-def _even_slices(n_rows: int, most_rows: int) -> list[slice]:
-    size = math.ceil(n_rows / math.ceil(n_rows / most_rows))
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
+            return in_place
+        # More rows share the cost of unpacking a tree, and fewer stay in faster caches.
+        batch_rows = min(int(3 * prepared.mean_nodes) + 4096, 1 + _MOST_CELLS // n_columns)
+        # The costs are for one row in one tree.
+        costs = {in_place: _STEP_IN_PLACE * self.mean_depth}
+        copying = _COPY_CELL * n_columns / len(self)
+        if batch_rows >= _FEW_ROWS:
+            shared = _UNPACK_NODE * prepared.mean_nodes + _START_TREE + _START_BATCH / len(self)
+            own = _STEP_IN_BATCH * self.mean_depth + copying
+            costs[walk_batch, batch_rows] = own + shared / min(X.shape[0], batch_rows)
+        if not is_dense and layout.orders.size == 0:
+            tested = self.trees[0].feature
+            n_entries = np.bincount(X.indices, minlength=n_columns)[tested[tested != LEAF]].sum()
+            shared = _SPARSE_NODE * prepared.mean_nodes / min(X.shape[0], _SPARSE_ROWS)
+            own = _SPARSE_ENTRY * n_entries / X.shape[0]
+            costs[walk_sparse, _SPARSE_ROWS] = own + shared - copying  # the others make X dense
+        return min(costs, key=costs.__getitem__)

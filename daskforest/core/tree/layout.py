@@ -82,7 +82,7 @@ def _index_nodes(
             block.n_splits, block.n_entries = n_splits, n_entries
             bits = 0
             for i in range(size):
-                bits |= np.int64(feature[i] != LEAF) << i
+                bits |= int(feature[i] != LEAF) << i
                 n_entries += count[i]
             for i in range(size):
                 is_used[U(feature[i] + 1)] = True
@@ -101,7 +101,7 @@ def _count_bits(bits: int) -> int:
 
 
 @step
-def split_number(blocks: np.ndarray, first_block: Index, node: Index) -> int:
+def split_number(blocks: np.ndarray, first_block: Index, node: Index) -> Index:
     """How many splits come before the node."""
     block = blocks[U(first_block) + U(node) // U(BLOCK_NODES)]
     earlier = (1 << (np.int64(node) & BLOCK_NODES - 1)) - 1
@@ -109,7 +109,7 @@ def split_number(blocks: np.ndarray, first_block: Index, node: Index) -> int:
 
 
 @step
-def first_entry(blocks: np.ndarray, tree: Any, node: int) -> int:
+def first_entry(blocks: np.ndarray, tree: Any, node: int) -> Index:
     """Where the node's values start."""
     block, start = blocks[U(tree.first_block + node // BLOCK_NODES)], node - node % BLOCK_NODES
     entry = np.int64(block.n_entries)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.jit import kernel, step, subroutine
+from daskforest.core.jit import kernel, read_only, step, subroutine
 from daskforest.core.tree.addresses import read_integer, read_real
 from daskforest.core.tree.layout import Layout, first_entry, split_number
 from daskforest.core.tree.routing import category_position, goes_left
@@ -21,22 +21,27 @@ _WALK_FIELDS = "tree", "features", "thresholds", "first_block", "row", "node", "
 WALK = np.dtype((np.record, [(name, "i8") for name in _WALK_FIELDS]))
 
 
-@kernel
 def walk_rows(
+    layout: Layout, X: np.ndarray, mask: np.ndarray, sums: np.ndarray, leaves: np.ndarray
+) -> None:
+    """Add to `sums` in tree order, or fill `leaves` if it has rows.
+
+    `mask`, unless empty, picks the rows for each tree.
+    """
+    walks, moving = np.empty(WALKS_AT_ONCE, WALK), np.empty(WALKS_AT_ONCE, np.uint32)
+    _walk_trees(layout, read_only(np.ascontiguousarray(X)), mask, sums, leaves, walks, moving)
+
+
+@kernel
+def _walk_trees(
     layout: Layout,
     X: np.ndarray,
-    is_compact: bool,
     mask: np.ndarray,
     sums: np.ndarray,
     leaves: np.ndarray,
     walks: np.ndarray,
     moving: np.ndarray,
 ) -> None:
-    """Add to `sums` in tree order, or fill `leaves` if it has rows.
-
-    A compact X holds only `layout.features`. `mask`, unless empty, picks the rows for each tree.
-    `walks` (of WALK) and `moving` are space for WALKS_AT_ONCE.
-    """
     n_walks = 0
     for number in range(len(layout.trees)):
         tree = layout.trees[number]
@@ -47,15 +52,13 @@ def walk_rows(
             walk.first_block = tree.first_block
             n_walks += len(mask) == 0 or mask[number, row]
             if n_walks == len(walks) or (number == len(layout.trees) - 1 and row == len(X) - 1):
-                _descend(layout, X, is_compact, walks[:n_walks], moving)
+                _descend(layout, X, walks[:n_walks], moving)
                 _collect(layout, walks[:n_walks], sums, leaves)
                 n_walks = 0
 
 
 @subroutine
-def _descend(
-    layout: Layout, X: np.ndarray, is_compact: bool, walks: np.ndarray, moving: np.ndarray
-) -> None:
+def _descend(layout: Layout, X: np.ndarray, walks: np.ndarray, moving: np.ndarray) -> None:
     for index in range(len(walks)):
         moving[index] = index
     n_moving = len(walks)
@@ -69,13 +72,13 @@ def _descend(
         n_moving = n_left
         for i in range(n_moving):
             walk = walks[moving[i]]
-            walk.node = _child(layout, X, is_compact, walk)
+            walk.node = _child(layout, X, walk)
 
 
 @step
-def _child(layout: Layout, X: np.ndarray, is_compact: bool, walk: Any) -> int:
+def _child(layout: Layout, X: np.ndarray, walk: Any) -> int:
+    x: float = np.float64(X[U(walk.row), U(walk.feature)])
     column = layout.column_of[U(walk.feature)]
-    x = np.float64(X[U(walk.row), U(column if is_compact else walk.feature)])
     if column < layout.orders.shape[1]:
         x = category_position(x, layout.orders[U(walk.tree), U(column)])
     split = split_number(layout.blocks, walk.first_block, walk.node)

@@ -12,7 +12,7 @@ def truncate(tree: Tree, min_samples_split: int = 2, max_depth: int | None = Non
     stops = tree.node_rows() < min_samples_split
     if max_depth is not None:
         stops |= tree.node_depths() >= max_depth
-    return _cut_back(tree, stops, keep_split_values=True)
+    return _make_leaves(tree, stops, keep_split_values=True)
 
 
 def prune_by_cost(tree: Tree, alpha: float, keep_split_values: bool) -> Tree:
@@ -21,7 +21,7 @@ def prune_by_cost(tree: Tree, alpha: float, keep_split_values: bool) -> Tree:
     profit[tree.is_split] = tree.gain / tree.node_weights()[0] - alpha
     for splits, left in reversed(tree.splits_by_depth()):
         profit[splits] = np.maximum(profit[splits] + profit[left] + profit[left + 1], 0)
-    return _cut_back(tree, profit <= 0, keep_split_values)
+    return _make_leaves(tree, profit <= 0, keep_split_values)
 
 
 def clip_values(tree: Tree, lower: np.ndarray, upper: np.ndarray) -> Tree:
@@ -35,8 +35,8 @@ def clip_values(tree: Tree, lower: np.ndarray, upper: np.ndarray) -> Tree:
     )
 
 
-def _cut_back(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:
-    """Make leaves of the nodes in `stops`."""
+def _make_leaves(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:
+    """The tree without whatever lies below the nodes in `stops`."""
     was_split, counts = tree.is_split, tree.value_count.astype(np.intp)
     if not (stops & was_split).any() and keep_split_values:
         return tree
@@ -54,19 +54,19 @@ def _cut_back(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:
     used = own | (counts[heir[owner]] == 0)
     owner, column = owner[used], tree.value_column[used]
     amounts = tree.value[used] * (weights[owner] / weights[heir[owner]])
-    cells, cell_of = np.unique(heir[owner] * tree.width + column, return_inverse=True)
+    entries, entry_of = np.unique(heir[owner] * tree.width + column, return_inverse=True)
 
     arrays = {
         "feature": np.where(splits, tree.feature, np.int32(LEAF))[kept],
-        "value_count": np.bincount(cells // tree.width, minlength=tree.n_nodes)[kept],
+        "value_count": np.bincount(entries // tree.width, minlength=tree.n_nodes)[kept],
         "threshold": tree.threshold[splits[was_split]],
         "missing_left": tree.missing_left[splits[was_split]],
         "gain": tree.gain[splits[was_split]],
         "leaf_rows": tree.node_rows()[leaves],
         "leaf_weight": weights[leaves],
         "leaf_impurity": tree.node_impurities()[leaves],
-        "value_column": cells % tree.width,
-        "value": np.bincount(cell_of, amounts),
+        "value_column": entries % tree.width,
+        "value": np.bincount(entry_of, amounts),
     }
     changes: dict = {name: narrowed(array) for name, array in arrays.items()}
     return replace(tree, **changes)

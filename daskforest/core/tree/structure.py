@@ -14,8 +14,8 @@ LEAF = -1
 class Tree:
     """Nodes are in breadth-first order, so split number s has children 2s + 1 and 2s + 2.
 
-    A row goes left if `x <= threshold`, or if x is NaN and `missing_left`. For a feature in
-    `ordered_features`, x is the position of the row's category in this tree's order of them.
+    `routing.goes_left` says which way a row goes. For a feature in `ordered_features`, it is given
+    the position of the row's category in this tree's order of them.
 
     Arrays come in the narrowest type that loses nothing: widen them before doing arithmetic.
     """
@@ -79,22 +79,24 @@ class Tree:
             starts.append(int(np.searchsorted(splits, 2 * starts[-1] + 1)))
         return [(splits[a:b], 2 * np.arange(a, b) + 1) for a, b in pairwise(starts)]
 
+    def nodes_by_depth(self) -> np.ndarray:
+        """How many nodes each depth has."""
+        is_split, start, sizes = self.is_split, 0, [1]
+        while n_splits := np.count_nonzero(is_split[start : start + sizes[-1]]):
+            start += sizes[-1]
+            sizes.append(2 * int(n_splits))
+        return np.array(sizes)
+
     def node_depths(self) -> np.ndarray:
-        sizes = [1] + [2 * len(splits) for splits, _ in self.splits_by_depth()]
+        sizes = self.nodes_by_depth()
         return np.repeat(np.arange(len(sizes)), sizes)
 
     def mean_depth(self) -> float:
         """Of the leaves that the tree's own rows reach."""
-        start, stop, first_leaf, total = 0, 1, 0, 0
-        below = n_rows = int(self.leaf_rows.sum())
-        while start < stop:  # the nodes of one depth
-            n_splits = np.count_nonzero(self.feature[start:stop] != LEAF)
-            n_leaves = stop - start - n_splits
-            below -= int(self.leaf_rows[first_leaf : first_leaf + n_leaves].sum())
-            total += below
-            first_leaf += n_leaves
-            start, stop = stop, stop + 2 * n_splits
-        return total / n_rows
+        sizes = self.nodes_by_depth()
+        n_leaves = sizes - np.append(sizes[1:] // 2, 0)
+        depths = np.repeat(np.arange(len(sizes)), n_leaves)
+        return float(depths @ self.leaf_rows / self.leaf_rows.sum())
 
     def node_rows(self) -> np.ndarray:
         return self._sum_up(self.leaf_rows.astype(np.int64))

@@ -48,6 +48,8 @@ def unpack(
         n = _unpack_links(stored, start, n_splits, by_node, tree)
         _unpack_tests(stored, n_splits, n, column_of, offsets, tree)
         n_splits += n
+    if not by_node:
+        _unpack_values(stored, tree)
 
 
 @subroutine
@@ -92,7 +94,7 @@ def _unpack_tests(
 
 
 @subroutine
-def unpack_values(stored: Any, tree: Unpacked) -> None:
+def _unpack_values(stored: Any, tree: Unpacked) -> None:
     copy_integers(stored.value_column, 0, tree.column[: stored.n_entries])
     copy_reals(stored.value, 0, tree.value[: stored.n_entries])
     if _is_plain(stored):
@@ -125,14 +127,23 @@ def _round_down(threshold: float) -> Any:
 
 
 @subroutine
-def add_values(
-    stored: Any, tree: Unpacked, rows: np.ndarray, leaves: np.ndarray, sums: np.ndarray
+def collect(
+    stored: Any,
+    tree: Unpacked,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    sums: np.ndarray,
+    leaves: np.ndarray,
 ) -> None:
-    """Add to each of these rows' sums the value of its leaf, which is labelled by number."""
+    """Add these rows' values to `sums`, or put their labels in the first column of any `leaves`."""
+    if len(leaves):
+        for row in rows:
+            leaves[U(row), 0] = labels[U(row)]
+        return
     is_plain = _is_plain(stored)
     for i in range(len(rows)):
         row = np.uint32(rows[i])
-        leaf = np.uint32(leaves[row])
+        leaf = np.uint32(labels[row])
         if is_plain:
             sums[row, np.uint32(tree.column[leaf])] += tree.value[leaf]
             continue
