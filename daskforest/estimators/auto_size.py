@@ -17,7 +17,8 @@ BATCH = 50
 MOST_TREES = 2000
 NEGLIGIBLE = 1e-4  # of the error of predicting a constant
 NODE_SIZES = (2, 6, 12, 25, 50, 100, 250, 1000)
-PILOT_SHARE, FEWEST_PILOTS, MOST_PILOTS = 0.2, 10, 100
+SMALLEST_SIZE_HANDICAP = 1.005  # its trees take half as long again, so it must clearly win
+PILOT_SHARE, FEWEST_PILOTS, MOST_PILOTS = 0.2, 10, 100  # the first trees, grown in full
 
 logger = logging.getLogger("daskforest")
 
@@ -71,6 +72,7 @@ def best_node_size(sizes: Sequence[Limits], sums: np.ndarray, n_trees: int) -> i
     Their own error would favour large nodes, whose trees gain least from being averaged.
     """
     errors = [ErrorCurves.of(one, 1).expected_error(n_trees)[-1] for one in sums]
+    errors[0] *= SMALLEST_SIZE_HANDICAP
     size = sizes[int(np.nan_to_num(errors, nan=np.inf).argmin())].min_samples_split
     logger.info('min_samples_split="auto" chose %d.', size)
     return size

@@ -38,7 +38,8 @@ def test_intervals_cover_new_rows(quantiles):
     model, (X, y) = forest(100, quantiles=quantiles).fit(*fan(7000)), fan(7000, seed=1)
     for coverage in 0.5, 0.9:
         bounds = model.predict_interval(X, coverage)
-        assert covered(bounds, y).mean() == pytest.approx(coverage, abs=0.025)
+        standard_error = np.sqrt(coverage * (1 - coverage) * (1 / 6000 + 1 / 7000))
+        assert covered(bounds, y).mean() == pytest.approx(coverage, abs=3.5 * standard_error)
     widths = np.diff(bounds).ravel()
     ratio = widths[X[:, 0] > 0.8].mean() / widths[X[:, 0] < 0.2].mean()
     assert ratio > 5 if quantiles else ratio == pytest.approx(1)
