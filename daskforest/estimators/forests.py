@@ -84,6 +84,8 @@ _ATTRIBUTES = """
         The number of columns in y.
     feature_importances_ : ndarray of shape (n_features_in_,)
         Each feature's share of the fall in impurity.
+    min_samples_split_ : int
+        The node size that the trees were grown with, as "auto" or a share gave it.
     oob_score_ : float
         With oob_score, the score of the out-of-bag predictions.
     oob_decision_function_ : array of shape (n_rows, n_classes)

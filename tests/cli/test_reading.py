@@ -157,7 +157,7 @@ def test_a_few_later_dates_are_read_as_in_training(shell, rows):
 @pytest.mark.parametrize("model", ["model", "store"])
 def test_options_given_in_training_hold_at_predict(shell, rows, model):
     rows["size"] = (1000 + rows["size"]).round()
-    rows.loc[rows.y == "no", "count"] = np.nan
+    rows["count"] = rows["count"].astype("Int64").mask(rows.y == "no")
     sizes = rows["size"].map("{:,.0f}".format, "ignore").str.replace(",", ".")
     write(csv(rows.assign(size=sizes), na_rep="-999"))
     shell.train("saved.csv --missing -999 --thousands . --store store")

@@ -340,3 +340,10 @@ def test_a_store_on_s3(client, s3_options, in_memory):
     texts = [json.dumps([*headers, Store.at(mapper).recorded_fit()]), repr(model)]
     assert not any(SECRET in text for text in [*texts, model._repr_html_()])
     assert len(mapper.fs.find("forests/a")) == 8 + 2
+
+
+def test_saving_to_a_path_that_is_also_a_prefix_is_refused(s3_options, in_memory):
+    daskforest.save(in_memory, "s3://forests/models/old", **s3_options)
+    with pytest.raises(IsADirectoryError, match="forests/models: it is a folder"):
+        daskforest.save(in_memory, "s3://forests/models", **s3_options)
+    assert fsspec.filesystem("s3", **s3_options).find("forests/models") == ["forests/models/old"]
