@@ -18,6 +18,7 @@ NOT_REQUIRED = {
     "ES01",  # an extended summary
     "GL01",  # the summary below the opening quotes
     "SA01",  # a See Also section
+    "SS05",  # a verb first: it takes any word that ends in s for a verb in the third person
 }
 
 

@@ -99,7 +99,7 @@ def _common_type(found: set[pa.DataType]) -> pa.DataType:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     if all(map(types.is_dictionary, found)):
         return pa.dictionary(pa.int32(), pa.string(), all(dtype.ordered for dtype in found))
-    return pa.string()
+    return pa.binary() if values <= {pa.binary(), pa.large_binary()} else pa.string()
 
 
 def _is_number(dtype: pa.DataType) -> bool:

@@ -63,6 +63,8 @@ def train(
     features = _without_row_numbers(features, summaries, {*table.find(include), *as_text})
     if not features:
         raise ValueError(f"{table.paths[0]} has no column to learn {target!r} from")
+    if table.head(target, AS_IS).type == pa.binary():  # as some writers store text
+        as_text.add(target)
     readings = {}
     for name in dict.fromkeys([*roles.values(), *features]):
         if name in as_text or not table.is_csv:

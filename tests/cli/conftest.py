@@ -45,7 +45,7 @@ def shell(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def rows(shell):
-    """A table of numbers, missing values, text and dates, also saved as rows.csv and rows.parquet."""
+    """Numbers, a missing value, text and dates, also saved as rows.csv and rows.parquet."""
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(
         {

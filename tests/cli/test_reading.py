@@ -340,6 +340,14 @@ def test_string_view_is_kept(shell, rows, output):
     assert list(found.city) == list(rows.city)
 
 
+def test_bytes_are_text_as_labels_and_kept_as_they_are(shell, rows):
+    keys = [bytes([255, n]) for n in rows.index]
+    rows.assign(key=keys, y=rows.y.str.encode("ascii")).to_parquet("saved.parquet")
+    assert shell.train("saved.parquet --ignore key")["classes"] == ["no", "yes"]
+    shell.run("predict model saved.parquet --output out.parquet --keep key")
+    assert list(pd.read_parquet("out.parquet").key) == keys
+
+
 def test_urls(shell, rows):
     fsspec.filesystem("memory").put("rows.parquet", "/data/rows.parquet")
     expected = training_rows(shell, "rows.csv")
