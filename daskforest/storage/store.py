@@ -45,7 +45,7 @@ class Store:
         return cls(*fsspec.url_to_fs(os.fspath(place), **storage_options))
 
     def __repr__(self) -> str:
-        """Without the options or a URL's password."""
+        """Without the file system's options, which may be credentials."""
         return self.filesystem.unstrip_protocol(self.root).removeprefix("file://")
 
     def path(self, name: str) -> str:
