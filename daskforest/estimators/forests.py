@@ -67,7 +67,7 @@ _PARAMETERS = """
     class_weight : dict, list of dicts, "balanced", "balanced_subsample" or None
         A weight for each class, which multiplies sample_weight.
     quantiles : bool
-        Whether to keep what predict_quantiles needs.
+        Whether to keep what predict_quantiles needs. It also adapts predict_interval to each row.
 """
 _ATTRIBUTES = """
     classes_ : ndarray or list of ndarray
@@ -87,7 +87,8 @@ _ATTRIBUTES = """
     min_samples_split_ : int
         The node size that the trees were grown with, as "auto" or a share gave it.
     oob_score_ : float
-        With oob_score, the score of the out-of-bag predictions.
+        With oob_score, the score of the out-of-bag predictions. NaN if weights keep a class, or
+        much of the weight, in every tree's sample.
     oob_decision_function_ : array of shape (n_rows, n_classes)
         With oob_score, each row's out-of-bag probabilities. NaN if every tree drew the row.
     oob_prediction_ : array of shape (n_rows,) or (n_rows, n_outputs)
