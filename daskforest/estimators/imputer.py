@@ -17,6 +17,7 @@ from daskforest.estimators.columns import categorical_columns
 from daskforest.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from daskforest.estimators.parameters import check_options
 from daskforest.estimators.rows import checked_table, column_survey
+from daskforest.estimators.training import fit_forest
 from daskforest.graph.blocks import Blocks, array_of, is_lazy, summarise
 from daskforest.graph.mapping import map_forest
 from daskforest.graph.runner import Runner
@@ -306,7 +307,9 @@ class _Fit:
             random_state=int(self.random.randint(2**31)),
         )
         rows = self.values[self.usable[:, column]]
-        return ColumnForest(column, estimator.fit(rows[:, others], rows[:, column]))
+        X, y = rows[:, others], rows[:, column]
+        estimator.fitted_ = fit_forest(estimator, X, y, with_intervals=False)
+        return ColumnForest(column, estimator)
 
     def _fill(self, step: Step) -> None:
         if not is_lazy(self.values):

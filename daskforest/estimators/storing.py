@@ -2,24 +2,33 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from daskforest import __version__
+from daskforest.core.tree.sampling import Sampling
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.packing import pack_index, pack_schema, pack_target
+from daskforest.graph.dataset import Dataset
 from daskforest.storage.forest import StoredForest, seeds_of
 from daskforest.storage.store import INDEX, Store, TreeFolder, digest
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
 
-if TYPE_CHECKING:
-    from daskforest.estimators.training import Training
-
 REMEDY = (
     "Nothing was changed. Give another store, or delete this one. A search or cross-validation "
     "makes many fits, so leave store=None there."
 )
+
+
+class TrainingRows(Protocol):
+    """What decides a fit's trees, beside their settings."""
+
+    data: Dataset
+    schema: Schema
+    target: Target
+    sampling: Sampling
+    seed: int
 
 
 def open_store(model: Any, earlier: Fitted | None) -> Store | None:
@@ -47,7 +56,7 @@ def recorded_seed(store: Store | None, model: Any) -> int | None:
     return fit["seed"] if fit else None
 
 
-def check_store(store: Store, model: Any, training: "Training", settings: TreeSettings) -> None:
+def check_store(store: Store, model: Any, training: TrainingRows, settings: TreeSettings) -> None:
     """Refuse a store that holds another fit, or more than this fit would leave there."""
     recorded = store.recorded_fit()
     if recorded is None:
@@ -61,7 +70,7 @@ def check_store(store: Store, model: Any, training: "Training", settings: TreeSe
     _check_loses_nothing(store, model, model.n_estimators)
 
 
-def claim_store(store: Store, training: "Training", settings: TreeSettings) -> TreeFolder:
+def claim_store(store: Store, training: TrainingRows, settings: TreeSettings) -> TreeFolder:
     own = store.claim(_describe(training, settings))
     return tree_folder(store, own, training.schema, training.target)
 
@@ -79,7 +88,7 @@ def write_index(model: Any, fitted: Fitted) -> None:
         folder.store.write(INDEX, *pack_index(model, fitted, folder.fit_id))
 
 
-def _describe(training: "Training", settings: TreeSettings) -> dict[str, Any]:
+def _describe(training: TrainingRows, settings: TreeSettings) -> dict[str, Any]:
     """All that decides the trees or their meaning, as it reads back from JSON."""
     target, fingerprint = training.target, training.data.fingerprint
     labels = [list(map(str, classes)) for classes in target.classes]

@@ -65,7 +65,15 @@ TREES_IF_AUTO = 100  # what settings are chosen for, before the number of trees 
 AUTO_FOLDS = 3
 
 
-def fit_forest(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
+def fit_forest(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    with_intervals: bool = True,
+) -> Fitted:
     """Leaves `model` as it is, so that a fit which fails changes nothing."""
     earlier = getattr(model, "fitted_", None) if model.warm_start else None
     with start_training(model, X, y, sample_weight, groups, earlier) as training:
@@ -76,7 +84,7 @@ def fit_forest(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> F
                 "Warm-start fitting without increasing n_estimators does not fit new trees.",
                 stacklevel=3,
             )
-        fitted = training.finish(model, settings, trees)
+        fitted = training.finish(model, settings, trees, with_intervals)
     write_index(model, fitted)
     return fitted
 
@@ -242,7 +250,9 @@ class Training:
     def _grow(self, settings: TreeSettings, start: int, stop: int) -> list[Tree]:
         return self._trainer.grow(settings, tree_seeds(self.seed, start, stop))
 
-    def finish(self, model: Any, settings: TreeSettings, trees: list) -> Fitted:
+    def finish(
+        self, model: Any, settings: TreeSettings, trees: list, with_intervals: bool = True
+    ) -> Fitted:
         """The fitted state for the trees of `grow_forest`."""
         warn_of_drowned_outputs(self.data, self.target)
         forest, plan = as_forest(trees), self._trainer.plan
@@ -258,7 +268,7 @@ class Training:
             self._too_fine(forest),
             leaf_samples=self._leaf_samples(forest) if getattr(model, "quantiles", False) else None,
         )
-        if fitted.sample_record and self._can_calibrate():
+        if with_intervals and fitted.sample_record and self._can_calibrate():
             calibration = calibrate(self.data, forest, self.sampling, fitted.leaf_samples)
             fitted = replace(fitted, calibration=calibration)
         if not model.oob_score:
