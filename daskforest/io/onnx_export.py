@@ -78,7 +78,7 @@ def to_onnx(model: Any, dtype: Any = np.float64) -> ModelProto:
     ('X', 'prediction')
     """
     name, fitted = estimator_name(model), model._fitted
-    trees, schema, target = in_memory(fitted.forest).trees, fitted.schema, fitted.target
+    trees, schema, target = list(in_memory(fitted.forest).trees), fitted.schema, fitted.target
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
     _refuse_what_cannot_be_held(trees, schema, target)
