@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.delayed import delayed
 
 from daskforest.core.tree.forest import Forest
@@ -15,7 +16,7 @@ from daskforest.graph.progress import Progress
 from daskforest.graph.runner import run_on_threads
 from daskforest.graph.sending import for_walking, kept_beside, kept_on_cluster, within_graph
 from daskforest.graph.tasks import share, tasks
-from daskforest.storage.forest import batches
+from daskforest.storage.forest import BATCH_BYTES, batches, size_of
 
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
 
@@ -174,6 +175,9 @@ def _on_only_chunk(function: Callable, chunks: list, *arguments: Any) -> Any:
 
 def _walk_block(block: Any, steps: list, trees: Any, so_far: Any = None) -> np.ndarray:
     walk, encode, _ = steps
+    if size_of(trees) > BATCH_BYTES:
+        # Arrow hoards what reading blocks has freed, and Dask would spill the forest in its place.
+        pa.default_memory_pool().release_unused()
     return _walk_batches(walk, trees, block if encode is None else encode(block), so_far)
 
 
