@@ -23,6 +23,6 @@ assert (predicted == pd.read_csv("out.csv").iloc[:, 0]).all()
 assert (predicted == iris["target"]).mean() > 0.95
 
 # What a user's type checker sees: the real signature, and so a wrong argument.
-Path("typed.py").write_text("import daskforest\n\ndaskforest.RandomForestRegressor(depth=3)\n")
+Path("typed.py").write_text("import daskforest\ndaskforest.RandomForestRegressor(max_depth='3')\n")
 checked = subprocess.run([sys.executable, "-m", "mypy", "typed.py"], capture_output=True, text=True)
-assert 'Unexpected keyword argument "depth"' in checked.stdout, checked.stdout
+assert 'Argument "max_depth"' in checked.stdout, checked.stdout

@@ -123,6 +123,7 @@ def _entries(text: str) -> dict[str, str]:
 
 
 @_documented
+@dataclass(eq=False, repr=False, kw_only=True)  # adds nothing, but editors then see a signature
 class RandomForestClassifier(ForestClassifier):
     """A random forest of exact classification trees.
 
