@@ -12,7 +12,7 @@ from scipy import sparse
 from daskforest.core.analysis.category_orders import in_tree_order
 from daskforest.core.analysis.node_values import NodeValues, add_value
 from daskforest.core.analysis.residuals import Truth, subtract_truth
-from daskforest.core.jit import Index, kernel, step
+from daskforest.core.jit import Index, kernel, read_only, step
 from daskforest.core.tree.batch_predictor import (
     DONE_LINKS,
     DONE_ROWS,
@@ -21,7 +21,7 @@ from daskforest.core.tree.batch_predictor import (
     descend,
     space_for_walks,
 )
-from daskforest.core.tree.batches import column_offsets, sent_left
+from daskforest.core.tree.batches import column_offsets, copy_columns, sent_left
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.structure import Tree
 from daskforest.core.tree.unpacking import Unpacked, space_for_tree, unpack
@@ -86,26 +86,26 @@ def error_increases(
     dtype = np.result_type(X.dtype, donors.dtype, np.float32)
     walker = _walker(tree, layout, dtype)
 
-    def read(table: Any, which: np.ndarray) -> np.ndarray:
-        part = table[which]
-        part = (
-            part[:, layout.features].T.toarray()
-            if sparse.issparse(part)
-            else part.T[layout.features]
-        )
-        part = np.ascontiguousarray(part, dtype)
-        for column, positions in enumerate(tree.category_orders().values()):
-            part[column] = in_tree_order(part[column], positions)
-        return part
-
     tile_rows = max(GROUP, TILE_CELLS // len(layout.features)) + 16  # columns share no cache sets
     for start in range(0, len(rows), tile_rows):
         span = slice(start, start + tile_rows)
-        borrowed = read(donors, picks[span])
+        borrowed = _read(donors, picks[span], tree, layout, dtype)
         own_truth = Truth(*(array.take(rows[span], axis=0) for array in truth))
-        tile = _tile(read(X, rows[span]), borrowed, own_truth)
+        tile = _tile(_read(X, rows[span], tree, layout, dtype), borrowed, own_truth)
         _add_increases(walker, tile, borrowed, sets, int(n_repeats), increases)
     return increases / n_repeats
+
+
+def _read(X: Any, rows: np.ndarray, tree: Tree, layout: Layout, dtype: np.dtype) -> np.ndarray:
+    if sparse.issparse(X):
+        columns = X[rows][:, layout.features].astype(dtype).T.toarray(order="C")
+    else:
+        columns = np.empty((len(layout.features), len(rows)), dtype)
+        has_nan = np.zeros(len(columns), bool)
+        copy_columns(read_only(X.take(rows, axis=0)), layout.features, columns, has_nan)
+    for column, positions in enumerate(tree.category_orders().values()):
+        columns[column] = in_tree_order(columns[column], positions)
+    return columns
 
 
 def _walker(tree: Tree, layout: Layout, dtype: np.dtype) -> _Walker:

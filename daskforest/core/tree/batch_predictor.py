@@ -57,7 +57,7 @@ def _walk_trees(
         for start in range(0, n_rows, GROUP):
             n, cells = min(n_rows - start, GROUP), batch.cells[start:]
             links = walks[LINKS, : (n + ROUND - 1) & -ROUND]
-            if start % (_GROUPS_A_SAMPLE * GROUP) == 0:
+            if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n > 2 * _SAMPLE:
                 n_busy = _find_busy(tree.splits, cells, links[:_SAMPLE], busy)
             for row in range(len(links)):
                 walks[ROWS, row] = walks[_PICKED, row] = row

@@ -25,7 +25,7 @@ def as_batch(layout: Layout, X: np.ndarray) -> Batch:
     stride = len(X) + -len(X) % ROUND + 16  # so that columns share no cache sets
     columns, twins = cells = aligned_empty((2, n_columns, stride), X.dtype)
     has_twin = np.zeros(n_columns, bool)
-    _copy_columns(read_only(X), layout.features, columns, has_twin)
+    copy_columns(read_only(X), layout.features, columns, has_twin)
     twins[has_twin] = np.fmax(columns[has_twin], -np.inf)
     has_twin[:n_ordered] = True
     codes = columns[:n_ordered, : len(X)].copy()
@@ -53,9 +53,10 @@ def sent_left(x: Any) -> Any:
 
 
 @kernel
-def _copy_columns(
+def copy_columns(
     X: np.ndarray, features: np.ndarray, columns: np.ndarray, has_nan: np.ndarray
 ) -> None:
+    """`columns[:, : len(X)] = X[:, features].T`, noting which of them hold NaN."""
     for start in range(0, len(X), ROUND):  # these rows stay in cache
         for column in range(len(features)):
             feature, found = U(features[column]), False
