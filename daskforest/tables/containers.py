@@ -42,6 +42,8 @@ def _convert(X: Any) -> Any:
         return Raster.of(X).table()
     if isinstance(X, dict) and not sp.issparse(X):  # one row, or else whole columns
         return pd.DataFrame(X if all(map(pd.api.types.is_list_like, X.values())) else [X])
+    if isinstance(X, list) and X and isinstance(X[0], dict):
+        return pd.DataFrame(X)
     if sp.issparse(X):
         return X if X.format in ("csr", "csc") else X.tocsr()
     if hasattr(X, "collect_schema"):  # Polars, eager or lazy

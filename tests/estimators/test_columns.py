@@ -125,6 +125,8 @@ def test_one_row_in_any_form(frame, rng):
     X = frame.assign(day=frame.seen.dt.strftime("%d/%m/%Y"), code=rng.integers(0, 5, len(frame)))
     model = regressor(categorical_features=["code"]).fit(X, rng.random(len(X)))
     schema, expected = model.fitted_.schema, model.predict(X)
+    assert_array_equal(model.predict(X.to_dict("records")), expected)
+    assert_array_equal(model.predict(X.to_dict("list")), expected)
     for at, record in enumerate(X[:25].to_dict("records")):
         reordered = {"extra": [], **dict(reversed(record.items()))}
         for row in (X[at : at + 1], X.iloc[at], record, reordered):
@@ -161,6 +163,17 @@ def test_the_state_holds_no_arrow_arrays(frame):
     stored = skops.io.dumps(model)
     loaded = skops.io.loads(stored, trusted=skops.io.get_untrusted_types(data=stored))
     assert_array_equal(loaded.predict(frame), model.predict(frame))
+
+
+def test_a_file_keeps_how_the_columns_are_read(tmp_path):
+    days = pd.date_range("2021-11-20", periods=60).strftime("%d/%m/%Y")
+    scale = pd.Categorical(["low", "mid", "high"] * 20, ["low", "mid", "high"], ordered=True)
+    X = pd.DataFrame({2023: days, 2024: scale})
+    model = regressor(monotonic_cst={2024: 1}).fit(X, np.arange(60))
+    daskforest.save(model, tmp_path / "model")
+    loaded = daskforest.load(tmp_path / "model")
+    assert loaded.fitted_.schema == model.fitted_.schema
+    assert loaded.predict({2024: "low", 2023: "02/12/2021"}) == model.predict(X)[12]
 
 
 def test_a_file_of_version_1_reads_its_columns_as_it_did():

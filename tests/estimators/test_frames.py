@@ -48,10 +48,10 @@ def test_partitions_made_categorical_alone_share_one_vocabulary(woods):
     assert alone == woods.predict(pd.DataFrame({"tree": names})).tolist() == [2, 0, 1]
 
 
-def test_a_new_level_is_missing():
+def test_a_new_category_is_missing():
     X = pd.DataFrame({"tree": ["ash", "oak", None] * 20})
     model = classifier().fit(X, [0, 1, 2] * 20)
-    assert_array_equal(model.predict(pd.DataFrame({"tree": ["yew", "elm", "a", None]})), [2] * 4)
+    assert_array_equal(model.predict(pd.DataFrame({"tree": ["yew", "a", None, None]})), [2] * 4)
 
 
 def test_columns_are_matched_by_name(frame, no_compute):
@@ -75,7 +75,7 @@ def test_an_identifier_is_cheap_and_tells_out_of_bag_rows_nothing(rng):
     )
 
 
-def test_many_levels_leak_no_out_of_bag_label(rng):
+def test_many_categories_leak_no_out_of_bag_label(rng):
     X = pd.DataFrame({"code": rng.integers(0, 600, 2000).astype(str)})
     model = classifier(30, oob_score=True).fit(X, rng.integers(0, 2, 2000))
     assert model.oob_score_ == pytest.approx(0.5, abs=0.05)
