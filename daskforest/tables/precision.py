@@ -42,13 +42,13 @@ def crowded_features(rows: Rows) -> list[int]:
 def split_too_finely(rows: Rows, _sampler: None, thresholds: dict[int, np.ndarray]) -> list[int]:
     """The features where one of the sorted thresholds parts values that are equal as float32."""
     X, found = rows.X.tocsc() if sp.issparse(rows.X) else rows.X, []
-    for feature, cuts in thresholds.items():
+    for feature, splits in thresholds.items():
         column = X[:, [feature]]
         values = np.unique(column.toarray() if sp.issparse(column) else column)
         with np.errstate(over="ignore"):
             rounded = values.astype(np.float32)
         merged = np.flatnonzero(rounded[1:] == rounded[:-1])
-        if (cuts.searchsorted(values[merged]) != cuts.searchsorted(values[merged + 1])).any():
+        if (splits.searchsorted(values[merged]) != splits.searchsorted(values[merged + 1])).any():
             found.append(feature)
     return found
 
