@@ -30,7 +30,6 @@ from daskforest.core.tree.structure import LEAF, Tree
 
 U = np.uint64
 TILE_ROWS = 128
-LEAST_TILE_ROWS = 4  # fewer are quicker one at a time
 SCRATCH_VALUES = 1 << 22
 # Preparing the trees is a large part of the work on few rows or small trees, so they are then kept.
 FEW_ROWS = 32
@@ -59,6 +58,7 @@ class _Path(NamedTuple):
     inverse: np.ndarray  # 1 / f where o = 1, by point
     slope: np.ndarray  # quadrature weight x (1 - z) / f where o = 1, by point
     last_edge: np.ndarray  # of each player
+    on_path: np.ndarray  # the distinct players, in the order met
     integrals: np.ndarray  # two for each row
 
 
@@ -75,12 +75,13 @@ def sum_shap_values(
     n_rows, n_players = X.shape[0], int(players.max()) + 1
     values = np.zeros((n_rows, n_players, forest.width)) if so_far is None else so_far.copy()
     keep = n_rows < FEW_ROWS or sys.getsizeof(forest) < SMALL_FOREST
+    players = players.astype(np.uint32)
     most_rows = max(1, SCRATCH_VALUES // (X.shape[1] * forest.width))
     for start in range(0, n_rows, most_rows):
         rows = X[start : start + most_rows]
         dense = rows if isinstance(rows, np.ndarray) else rows.toarray()
-        batches = _batches(forest, n_players, keep)
-        _explain_rows(batches, players.astype(np.uint32), dense, values[start : start + most_rows])
+        for batch in _batches(forest, n_players, keep):
+            _explain_rows(batch, players, dense, values[start : start + most_rows])
     return values
 
 
@@ -128,24 +129,31 @@ def _quadrature(n_factors: int) -> np.ndarray:
     return np.array([points + 1, weights]) / 2
 
 
-def _explain_rows(
-    batches: Iterable[_Batch], players: np.ndarray, X: np.ndarray, values: np.ndarray
-) -> None:
-    n_tiles = len(X) if len(X) < LEAST_TILE_ROWS else ceil(len(X) / TILE_ROWS)
+def _explain_rows(batch: _Batch, players: np.ndarray, X: np.ndarray, values: np.ndarray) -> None:
+    n_edges, n_points = batch.depth + 1, batch.points.shape[1]
+    most_lanes = min(TILE_ROWS, SCRATCH_VALUES // (n_edges * n_points))
+    if len(X) == 1 or most_lanes < 2:
+        path = _empty_path(n_edges, n_points, 1, values.shape[1])
+        _explain_tiles(
+            batch, players, X.astype(np.float64, "C")[..., None], path, values[..., None]
+        )
+        return
+    n_tiles = ceil(len(X) / most_lanes)
     lanes = ceil(len(X) / n_tiles)
-    tiles, totals = _tiled(X, n_tiles, lanes), _tiled(values, n_tiles, lanes)
-    for batch in batches:
-        path = _empty_path(batch.depth + 1, batch.points.shape[1], lanes, values.shape[1])
-        _explain_tiles(batch, players, tiles, path, totals)
+    path, totals = (
+        _empty_path(n_edges, n_points, lanes, values.shape[1]),
+        _tiled(values, n_tiles, lanes),
+    )
+    _explain_tiles(batch, players, _tiled(X, n_tiles, lanes), path, totals)
     values[:] = totals.transpose(0, 3, 1, 2).reshape(-1, *values.shape[1:])[: len(X)]
 
 
 def _tiled(array: np.ndarray, n_tiles: int, lanes: int) -> np.ndarray:
     """Tiles first and their rows last; the last tile is filled up with zeros."""
-    padded = np.zeros((n_tiles * lanes, array[0].size))
-    padded[: len(array)] = array.reshape(len(array), -1)
-    by_column = padded.reshape(n_tiles, lanes, -1).swapaxes(1, 2).copy()
-    return by_column.reshape(n_tiles, *array.shape[1:], lanes)
+    padded = np.zeros((n_tiles * lanes, *array.shape[1:]))
+    padded[: len(array)] = array
+    tiles = padded.reshape(n_tiles, lanes, *array.shape[1:])
+    return tiles.transpose(0, *range(2, tiles.ndim), 1).copy()
 
 
 def _empty_path(n_edges: int, n_points: int, lanes: int, n_players: int) -> _Path:
@@ -159,6 +167,7 @@ def _empty_path(n_edges: int, n_points: int, lanes: int, n_players: int) -> _Pat
         inverse=np.ones((n_edges, n_points)),
         slope=np.empty((n_edges, n_points)),
         last_edge=np.zeros(n_players, np.uint32),
+        on_path=np.empty(n_edges, np.uint32),
         integrals=np.empty((2, lanes)),
     )
 
@@ -200,7 +209,7 @@ def _explain_row(visit: _Visit, path: _Path) -> None:
 
 @step
 def _explain_tile(visit: _Visit, path: _Path, lanes: int) -> None:
-    nodes, depth = visit.nodes, 0
+    nodes, depth, n_on_path = visit.nodes, 0, 0
     while True:
         node = path.node[U(depth)]
         if nodes.feature[node] != LEAF:
@@ -209,10 +218,13 @@ def _explain_tile(visit: _Visit, path: _Path, lanes: int) -> None:
             path.node[U(depth)] = nodes.left[node]
             path.earlier[U(depth)] = path.last_edge[player]
             path.last_edge[player] = depth
+            path.on_path[U(n_on_path)] = player
+            n_on_path += path.earlier[U(depth)] == 0
         else:
-            _credit_leaf(visit, path, depth, lanes)
+            _credit_leaf(visit, path, depth, n_on_path, lanes)
             while depth > 0 and path.node[U(depth)] != nodes.left[path.node[U(depth - 1)]]:
                 path.last_edge[path.player[U(depth)]] = path.earlier[U(depth)]
+                n_on_path -= path.earlier[U(depth)] == 0
                 depth -= 1
             if depth == 0:
                 return
@@ -246,16 +258,16 @@ def _follow_edge(visit: _Visit, path: _Path, depth: int, lanes: int) -> None:
 
 
 @step
-def _credit_leaf(visit: _Visit, path: _Path, depth: int, lanes: int) -> None:
+def _credit_leaf(visit: _Visit, path: _Path, depth: int, n_on_path: int, lanes: int) -> None:
     nodes, leaf, product = visit.nodes, path.node[U(depth)], path.product[U(depth)]
     if_not, if_following = path.integrals[0], path.integrals[1]
 
     # Where o = 0, (o - z) / f is -1 / (1 - t) whatever the player: one integral serves them all.
     _integrate(product, path.slope[0], len(visit.points), if_not, lanes)
-    for edge in range(U(1), U(depth + 1)):
-        player, follows = path.player[edge], path.follows[edge]
-        if path.last_edge[player] != edge:
-            continue
+    for place in range(n_on_path):
+        player = path.on_path[place]
+        edge = path.last_edge[player]
+        follows = path.follows[edge]
         _integrate(product, path.slope[edge], len(visit.points), if_following, lanes)
         for entry in range(U(nodes.first_entry[leaf]), U(nodes.first_entry[leaf + U(1)])):
             total, value = visit.totals[player, nodes.value_column[entry]], nodes.value[entry]
