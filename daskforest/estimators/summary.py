@@ -8,7 +8,6 @@ import numpy as np
 from dask.utils import format_bytes
 
 from daskforest.storage.forest import leaf_counts, size_of
-from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
 
 MOST_LISTED = 5
@@ -25,10 +24,6 @@ class SummaryMixin:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
         return {"text/plain": repr(self), **html}
-
-
-def feature_names(schema: Schema) -> list[str]:
-    return schema.column_names
 
 
 def output_names(target: Target) -> list[str]:

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_random_state, check_scalar
 
-from daskforest.estimators.summary import feature_names
 from daskforest.graph.permutation import shuffled_error_increases
 from daskforest.inspection.out_of_bag import out_of_bag_rows, reported
 
@@ -111,7 +110,7 @@ def oob_importance(
 
 def _feature_sets(features: Any, schema: Any) -> tuple[list[str], sparse.csc_array]:
     """The sets' names, and a matrix of encoded features x sets that marks their members."""
-    column_names = feature_names(schema)
+    column_names = schema.column_names
     if features is None:
         each_alone = sparse.eye_array(schema.n_features, format="csc")
         return column_names, each_alone[schema.source_columns]
