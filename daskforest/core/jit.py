@@ -4,67 +4,92 @@ Each decorated function is also ordinary Python, which is what runs under NUMBA_
 """
 
 import hashlib
+import inspect
 import logging
+import os
 import threading
 from collections.abc import Callable
-from functools import cache, singledispatch, wraps
+from contextlib import suppress
+from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import event
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.extending import overload, register_jitable
+from numba import types
+from numba.extending import (
+    models,
+    overload,
+    overload_method,
+    register_jitable,
+    register_model,
+    typeof_impl,
+)
+
+from daskforest.core.jit_shortcut import step_options
 
 Index = Any  # an integer of whichever width and sign suits a loop
 Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
 # Without the runtime, array views carry no reference counts; nothing compiled may allocate.
 _OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_compiling = threading.Lock()
+_CALLED: Any = _OPTIONS | step_options() | {"forceinline": False}
+_INLINED: Any = _CALLED | {"forceinline": True}
+
 _kernels: dict[tuple, Callable[..., Any]] = {}
+_method_arities: dict[str, int] = {}
+_compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit Numba's locks from a compile
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
 
-
-class _StepLibrary(JITCodeLibrary):
-    """Numba optimises and assembles each callee, and again inside every caller above it. A step
-    only ever runs inside a kernel, so leaving all that to the kernel compiles much sooner."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _StepCompiler(Compiler):
-    def compile_extra(self, function: FunctionType) -> Any:
-        self.state.flags.no_compile = True
-        self.state.library = _StepLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        result = super().compile_extra(function)
-        if not self.state.flags.forceinline:
-            result.library.get_function(result.fndesc.llvm_func_name).add_function_attribute(
-                "noinline"
-            )
-        handle = object().__sizeof__  # Numba files each callee under a unique built-in function
-        self.state.targetctx.insert_user_function(handle, result.fndesc, [result.library])
-        return result._replace(entry_point=handle)
-
-
-_CALLED = {**_OPTIONS, "pipeline_class": _StepCompiler, "forceinline": False}
-_INLINED: Any = {**_CALLED, "forceinline": True}
+# Source is read as it is imported, since the files may be upgraded under a running process.
+_sources = {str(path): path.read_bytes() for path in Path(__file__).parent.rglob("*.py")}
 
 
 def step(function: Function) -> Function:
     """Let kernels call `function`."""
-    return register_jitable(**_INLINED)(function)
+    return register_jitable(**_INLINED)(_noted(function))
 
 
 def subroutine(function: Function) -> Function:
     """A step that is called rather than inlined, so its loops have the registers to themselves."""
-    return register_jitable(**_CALLED)(function)
+    return register_jitable(**_CALLED)(_noted(function))
+
+
+class _WithMethods(types.NamedTuple):
+    """A type of its own, so that other named tuples' fields are not taken for methods."""
+
+
+register_model(_WithMethods)(models.TupleModel)
+
+
+def compiled_methods(cls: Class) -> Class:
+    """Let kernels call the methods of a named tuple. A kernel compiles only those that it meets."""
+    if issubclass(cls, tuple):
+        typeof_impl.register(cls)(lambda one, _: _WithMethods([*map(numba.typeof, one)], type(one)))
+    for name, member in vars(cls).items():
+        if isinstance(member, FunctionType) and not name.startswith("_"):
+            if name not in _method_arities:
+                _register_method(name, member)
+            if _method_arities[name] != _noted(member).__code__.co_argcount:
+                raise TypeError(f"All compiled methods named {name} must take as many arguments.")
+    return cls
+
+
+def _register_method(name: str, example: FunctionType) -> None:
+    def choose(self: Any, *args: Any) -> Any:
+        return getattr(self.instance_class, name, None)
+
+    choose.__signature__ = inspect.signature(example)  # type: ignore[attr-defined]
+    overload_method(_WithMethods, name, jit_options=_INLINED, strict=False)(choose)
+    _method_arities[name] = example.__code__.co_argcount
 
 
 def compiled_as(loop: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -72,27 +97,15 @@ def compiled_as(loop: Callable[..., Any]) -> Callable[[Function], Function]:
 
     def register(operation: Function) -> Function:
         overload(operation, jit_options=_INLINED, strict=False)(lambda *args: loop)
-        return operation
+        return _noted(operation)
 
     return register
-
-
-def varies(default: Callable[..., Any]) -> Any:
-    """A step with a version for each named tuple that may be its first argument.
-
-    Add versions with `.register`. A kernel compiles only the one that it meets.
-    """
-    generic = singledispatch(default)
-    overload(generic, jit_options=_INLINED, strict=False)(
-        lambda *args: generic.dispatch(args[0].instance_class)
-    )
-    return generic
 
 
 def kernel(function: Function) -> Function:
     """An entry point: compiled on first use, cached on disk, and run without the GIL."""
 
-    @wraps(function)
+    @wraps(_noted(function))
     def call(*args: Any) -> Any:
         return compiled_for(function, args)(*args)
 
@@ -109,6 +122,19 @@ def compiled_for(function: Callable[..., Any], args: tuple) -> Callable[..., Any
             else:
                 _kernels[key] = _compile(function, tuple(map(numba.typeof, args)))
     return _kernels[key]
+
+
+class BoundKernels:
+    """Runs functions as kernels that all take one first argument, whose type is found only once."""
+
+    def __init__(self, first: tuple) -> None:
+        self._first, self._kernels = first, dict[tuple, Callable[..., Any]]()
+
+    def __call__(self, function: Callable[..., Any], *args: Any) -> Any:
+        key = function, _shape_of(args)
+        if key not in self._kernels:
+            self._kernels[key] = compiled_for(function, (self._first, *args))
+        return self._kernels[key](self._first, *args)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -130,36 +156,58 @@ def _shape_of(args: tuple) -> tuple:
     ]
 
 
+def _noted(function: Function) -> Function:
+    _note_source(function.__code__.co_filename)
+    return function
+
+
+@cache
+def _note_source(path: str) -> None:
+    with suppress(OSError):  # typed at a prompt
+        _sources[path] = Path(path).read_bytes()
+
+
+def _code_digest() -> str:
+    """Of all that the machine code depends on, but the types of the arguments."""
+    config: Any = numba.config
+    machine = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    build = numba.__version__, config.CPU_NAME, config.CPU_FEATURES, *machine
+    return _digest(b"".join(_sources[path] for path in sorted(_sources)) + repr(build).encode())
+
+
+def _digest(octets: bytes) -> str:
+    return hashlib.sha256(octets).hexdigest()[:16]
+
+
 @cache
 def _compile(function: FunctionType, signature: tuple) -> Callable[..., Any]:
     # Numba names cache files after the function. Processes racing to add different signatures
     # to one file corrupt it, and edits to a callee go unnoticed, so the name covers both.
-    digest = hashlib.sha256(_core_source() + repr(signature).encode()).hexdigest()[:16]
+    code = _code_digest()
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    twin.__qualname__ = f"{function.__qualname__}_{digest}"
+    twin.__qualname__ = f"{function.__qualname__}_{_digest(f'{code}{signature}'.encode())}"
+    dispatcher = uncached = numba.njit(nogil=True, **_OPTIONS)(twin)
     try:
         dispatcher = numba.njit(nogil=True, cache=True, **_OPTIONS)(twin)
-    except RuntimeError:  # no writable folder
-        dispatcher = numba.njit(nogil=True, **_OPTIONS)(twin)
-    with event.install_listener("numba:compile", _CompileNotice()):
+        _give_notice(code)
         dispatcher.compile(signature)
+    except numba.NumbaError:
+        raise
+    except Exception:  # the cache is damaged, or cannot be written
+        if signature not in dispatcher.overloads:
+            with suppress(Exception):
+                dispatcher.recompile()  # empties this kernel's cache, for the next process to fill
+            dispatcher = uncached
+            dispatcher.compile(signature)
     return dispatcher.overloads[signature].entry_point
 
 
 @cache
-def _core_source() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-
-
-class _CompileNotice(event.Listener):
-    given = False
-
-    def on_start(self, _: event.Event) -> None:
-        if not _CompileNotice.given:
-            _CompileNotice.given = True
-            logging.getLogger("daskforest").warning(
-                "daskforest is compiling its kernels for this machine; later runs reuse them."
-            )
-
-    def on_end(self, _: event.Event) -> None:
-        pass
+def _give_notice(code: str) -> None:
+    """Of all the processes that share a cache, only the first to compile this code says so."""
+    folder = numba.njit(cache=True)(_digest).stats.cache_path
+    with suppress(OSError):
+        Path(folder, f"{code}.notice").touch(exist_ok=False)
+        logging.getLogger("daskforest").warning(
+            "daskforest is compiling its kernels for this machine; later runs reuse them."
+        )

@@ -1,44 +1,55 @@
-"""Gathering, transposing and partitioning."""
+"""Gathering, scattering and partitioning."""
 
 import numpy as np
 
-from daskforest.core.arrays.machine import (
-    bits_within,
-    load_word,
-    part_eight,
-    population,
-)
+from daskforest.core.arrays.intrinsics import bits_between, load_word, partition_eight, population
 from daskforest.core.jit import Index, compiled_as, step, subroutine
 
-U, U32 = np.uint64, np.uint32
+U = np.uint64
 _TILE = 256  # records that stay in the fastest cache while each of their fields is read
+
+
+def _take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
+    for i in range(U(n)):
+        out[i] = values[U(index[i])]
+
+
+@compiled_as(_take)
+def take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
+    out[:n] = values[index[:n]]
+
+
+def _put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
+    for i in range(U(n)):
+        out[U(index[i])] = values[i]
+
+
+@compiled_as(_put)
+def put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
+    out[index[:n]] = values[:n]
 
 
 @step
 def _read_side_by_side(source: tuple, first: int, count: int, rows: tuple, out: np.ndarray) -> None:
     """Up to four fields from `first` on."""
-    (octets, stride, fields, wanted), (records, start, stop) = source, rows
-    j, k, m = first + (count > 1), first + 2 * (count > 2), first + 3 * (count > 3)
-    a, b = fields[wanted[U(first)]], fields[wanted[U(j)]]
-    c, d = fields[wanted[U(k)]], fields[wanted[U(m)]]
-    from_a, from_b = octets[a.offset :], octets[b.offset :]
-    from_c, from_d = octets[c.offset :], octets[d.offset :]
-    mask_a, mask_b, mask_c, mask_d = a.mask, b.mask, c.mask, d.mask
-    out_a, out_b, out_c, out_d = out[U(first)], out[U(j)], out[U(k)], out[U(m)]
+    octets, stride, fields, wanted = source
+    records, start, stop = rows
+    j, k, m = U(first + (count > 1)), U(first + 2 * (count > 2)), U(first + 3 * (count > 3))
+    a, b, c, d = fields[wanted[U(first)]], fields[wanted[j]], fields[wanted[k]], fields[wanted[m]]
+    offsets, masks = (a.offset, b.offset, c.offset, d.offset), (a.mask, b.mask, c.mask, d.mask)
     for i in range(U(start), U(stop)):
         at = records[i] * U(stride)
-        out_a[i] = load_word(from_a, at) & mask_a
+        out[U(first), i] = load_word(octets, at + offsets[0]) & masks[0]
         if count > 1:
-            out_b[i] = load_word(from_b, at) & mask_b
+            out[j, i] = load_word(octets, at + offsets[1]) & masks[1]
         if count > 2:
-            out_c[i] = load_word(from_c, at) & mask_c
+            out[k, i] = load_word(octets, at + offsets[2]) & masks[2]
         if count > 3:
-            out_d[i] = load_word(from_d, at) & mask_d
+            out[m, i] = load_word(octets, at + offsets[3]) & masks[3]
 
 
 @subroutine
-def _read_tiles(source: tuple, records: np.ndarray, out: np.ndarray) -> None:
-    n_wanted = len(source[3])
+def _read_tiles(source: tuple, n_wanted: int, records: np.ndarray, out: np.ndarray) -> None:
     for start in range(0, len(records), _TILE):
         rows = records, start, min(start + _TILE, len(records))
         for first in range(0, n_wanted, 4):  # a loop is compiled for each count
@@ -53,89 +64,67 @@ def _read_tiles(source: tuple, records: np.ndarray, out: np.ndarray) -> None:
 
 
 def _read_fields(
-    octets: np.ndarray,
-    stride: int,
-    fields: np.ndarray,
-    wanted: np.ndarray,
-    records: np.ndarray,
-    out: np.ndarray,
+    packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray, out: np.ndarray
 ) -> None:
-    _read_tiles((octets, stride, fields, wanted), records, out)
+    _read_tiles((packed, packed.shape[1], fields, wanted), len(wanted), records, out)
 
 
 @compiled_as(_read_fields)
 def read_fields(
-    octets: np.ndarray,
-    stride: int,
-    fields: np.ndarray,
-    wanted: np.ndarray,
-    records: np.ndarray,
-    out: np.ndarray,
+    packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray, out: np.ndarray
 ) -> None:
-    """Read fields (a byte `offset` and a `mask`) of packed records, each into a line of `out`."""
-    words = np.ndarray(len(octets) - 3, "<u4", octets, strides=(1,))
+    """Read fields (a byte `offset` and a `mask`) of rows of bytes, each into a row of `out`."""
+    words = np.ndarray(packed.size - 3, "<u4", packed, strides=(1,))
     chosen = fields[wanted, None]
-    values = words[records.astype(np.int64) * stride + chosen["offset"]] & chosen["mask"]
+    values = words[records.astype(np.int64) * packed.shape[1] + chosen["offset"]] & chosen["mask"]
     out[: len(wanted), : len(records)] = values
 
 
-def _take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
-    for i in range(U(n)):
-        out[i] = values[index[i]]
-
-
-@compiled_as(_take)
-def take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
-    out[:n] = values[index[:n]]
-
-
-def _put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
-    for i in range(U(n)):
-        out[index[i]] = values[i]
-
-
-@compiled_as(_put)
-def put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
-    out[index[:n]] = values[:n]
-
-
-def _transpose(matrix: np.ndarray, n_columns: int, stride: int, out: np.ndarray) -> None:
-    for start in range(0, len(matrix), 64):
-        for column in range(n_columns):
-            line = out[column * stride :]
-            for row in range(U(start), U(min(start + 64, len(matrix)))):
-                line[row] = matrix[row, U(column)]
-
-
-@compiled_as(_transpose)
-def transpose(matrix: np.ndarray, n_columns: int, stride: int, out: np.ndarray) -> None:
-    """Copy the first columns of a matrix to flat `out`, `stride` apart."""
-    out[: n_columns * stride].reshape(-1, stride)[:, : len(matrix)] = matrix[:, :n_columns].T
-
-
-def _partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> Index:
-    (a, b), (out_a, out_b) = pairs, out
+def _partition(keys: np.ndarray, n: int, limit: int, arrays: tuple, out: tuple) -> Index:
+    (a, b, c), (out_a, out_b, out_c) = arrays, out
     front, back, odd = U(0), U(n), n & 7
-    bits = bits_within(keys, U(0), U32(0), U32(cut))
-    for i in range(U(odd)):
-        out_a[front], out_b[front] = out_a[back - U(1)], out_b[back - U(1)] = a[i], b[i]
-        low = bits >> i & U(1)
-        front, back = front + low, back - U(1) + low
+    bits = bits_between(keys, 0, 0, limit)
+    for i in range(U(odd)):  # each goes to both ends, since a branch would be mispredicted
+        back -= U(1)
+        out_a[front] = out_a[back] = a[i]
+        out_b[front] = out_b[back] = b[i]
+        out_c[front] = out_c[back] = c[i]
+        is_low = bits >> i & U(1)
+        front, back = front + is_low, back + is_low
     for start in range(odd, n, 64):
-        bits = bits_within(keys, U(start), U32(0), U32(cut))
+        bits = bits_between(keys, start, 0, limit)
         for first in range(start, min(start + 64, n), 8):
-            part_eight(a, U(first), bits, out_a, front, back)
-            part_eight(b, U(first), bits, out_b, front, back)
-            low, bits = population(bits & U(255)), bits >> U(8)
-            front, back = front + low, back - U(8) + low
+            partition_eight(a, first, bits, out_a, front, back)
+            partition_eight(b, first, bits, out_b, front, back)
+            partition_eight(c, first, bits, out_c, front, back)
+            n_low, bits = population(bits & U(255)), bits >> U(8)
+            front, back = front + n_low, back - U(8) + n_low
     return np.int64(front)
 
 
 @compiled_as(_partition)
-def partition(keys: np.ndarray, n: int, cut: int, pairs: tuple, out: tuple) -> int:
-    """Copy n pairs: those with keys up to `cut` to the front, and the rest to the back, in
-    reverse. Returns how many are at the front."""
-    low = keys[:n] <= cut
-    order = np.r_[np.flatnonzero(low), np.flatnonzero(~low)[::-1]]
-    out[0][:n], out[1][:n] = pairs[0][order], pairs[1][order]
-    return int(low.sum())
+def partition(keys: np.ndarray, n: int, limit: int, arrays: tuple, out: tuple) -> int:
+    """Copy n items of three arrays: those with keys up to `limit` to the front, and the rest to
+    the back, in reverse. Returns how many are at the front."""
+    is_low = keys[:n] <= limit
+    order = np.r_[np.flatnonzero(is_low), np.flatnonzero(~is_low)[::-1]]
+    for source, target in zip(arrays, out, strict=True):
+        target[:n] = source[order]
+    return int(is_low.sum())
+
+
+def _take_columns(
+    matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray
+) -> None:
+    for start in range(0, len(rows), _TILE):
+        for j in range(U(len(columns))):
+            column = columns[j]
+            for i in range(U(start), U(min(start + _TILE, len(rows)))):
+                out[j, i] = matrix[rows[i], column]
+
+
+@compiled_as(_take_columns)
+def take_columns(
+    matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray
+) -> None:
+    out[: len(columns), : len(rows)] = matrix[np.ix_(rows, columns)].T

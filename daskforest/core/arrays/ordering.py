@@ -1,58 +1,61 @@
-"""The order of 31-bit keys: their extremes, ranks and sorting."""
+"""Sorting and searching int32 keys that are not negative."""
 
 import numpy as np
 
-from daskforest.core.arrays.machine import LANES, buffer, count_smaller, wrapped_extent
-from daskforest.core.jit import Index, compiled_as
+from daskforest.core.arrays.buffers import buffer
+from daskforest.core.arrays.intrinsics import bits_between, lowest_bit, mask_bits, population
+from daskforest.core.arrays.vectors import LANES, broadcast, vectorised, where
+from daskforest.core.jit import Index, compiled_as, step, subroutine
 
-U, U32 = np.uint64, np.uint32
-_FEW = 128  # up to here, comparing all pairs beats radix passes
+U = np.uint64
+_FEW = 96  # up to here, comparing all pairs beats radix passes
 _DIGIT_BITS = 8
 
 
-def _extent(keys: np.ndarray, n: int) -> tuple[Index, Index]:
-    low, high = wrapped_extent(keys, n, U32(0))
-    return np.int64(low), np.int64(high)
+@compiled_as(lambda word: np.int64(population(word)))
+def count_bits(word: np.uint64) -> int:
+    return int(word).bit_count()
 
 
-@compiled_as(_extent)
-def extent(keys: np.ndarray, n: int) -> tuple[int, int]:
-    return int(keys[:n].min()), int(keys[:n].max())
+def _first_equal(values: np.ndarray, value: float) -> Index:
+    start = 0
+    for i in vectorised(0, len(values)):
+        bits = mask_bits(values[i] == value)
+        if bits:
+            return start + np.int64(lowest_bit(bits))
+        start += LANES
+    return 0
 
 
-def _neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[Index, Index]:
-    above, below = wrapped_extent(keys, n, U32(cut + 1))
-    return np.int64(U32(below + cut + 1)), above + cut + 1
+@compiled_as(_first_equal)
+def first_equal(values: np.ndarray, value: float) -> int:
+    """Where `value` first stands. It must be there."""
+    return int((values == value).argmax())
 
 
-@compiled_as(_neighbours)
-def neighbours(keys: np.ndarray, n: int, cut: int) -> tuple[int, int]:
-    """The highest key up to `cut`, and the lowest above it. Both must exist."""
-    keys = keys[:n]
-    return int(keys[keys <= cut].max()), int(keys[keys > cut].min())
-
-
-def _rank(keys: np.ndarray, n: int, base: int, out: np.ndarray) -> None:
-    for start in range(0, n, LANES):
-        count_smaller(keys, n, U(start), U32(base), out)
-
-
-@compiled_as(_rank)
-def rank(keys: np.ndarray, n: int, base: int, out: np.ndarray) -> None:
-    """`base` plus the number of smaller keys, by comparing all pairs."""
-    out[:n] = base + (keys[:n, None] > keys[:n]).sum(1)
+@step
+def count_smaller(keys: np.ndarray, n: int, out: np.ndarray) -> None:
+    """For each of n keys, how many of them are smaller, by comparing all pairs."""
+    for i in vectorised(0, n):
+        ours, counts = keys[i], broadcast(np.int32(0))
+        for other in range(U(n)):
+            counts = where(ours > keys[other], counts + 1, counts)
+        out[i] = counts
 
 
 def sorting_space(n: int) -> np.ndarray:
-    return buffer(4, max(n, 2**_DIGIT_BITS), dtype=U32)
+    return buffer(4, max(n, 2**_DIGIT_BITS), dtype=np.int32)
 
 
-def _sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> None:
-    low, high = extent(keys, n)
+@subroutine
+def _radix_sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> None:
+    low = high = keys[0]
+    for i in range(U(n)):
+        low, high = min(low, keys[i]), max(high, keys[i])
     places, ends, shift = space[2], space[3], 0
     while (high - low) >> shift:
         if n <= _FEW:
-            rank(keys, n, 0, places)
+            count_smaller(keys, n, places)
             for i in range(U(n)):
                 ends[i] = i
             shift = 32
@@ -62,39 +65,102 @@ def _sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> Non
             for i in range(U(n)):
                 places[i] = (keys[i] - low) >> shift & 2**_DIGIT_BITS - 1
             for i in range(U(n)):
-                ends[places[i] + U(1)] += 1
+                ends[U(places[i] + 1)] += 1
             for end in range(2**_DIGIT_BITS):
                 ends[end + 1] += ends[end]
             shift += _DIGIT_BITS
         a, b = places[0], places[1]
         for i in range(U(n)):
-            digit, a, b = a, b, places[i + U(2)]
+            digit, a, b = U(a), b, places[i + U(2)]
             places[i] = place = ends[digit]
             ends[digit] = place + 1
         a, b = places[0], places[1]
         for i in range(U(n)):
             place, a, b = a, b, places[i + U(2)]
-            space[0, place], space[1, place] = keys[i], items[i]
-        for i in range(U(n)):
-            keys[i], items[i] = space[0, i], space[1, i]
+            space[0, U(place)], space[1, U(place)] = keys[i], items[i]
+        for run in vectorised(0, n):
+            keys[run], items[run] = space[0][run], space[1][run]
 
 
-@compiled_as(_sort)
+@compiled_as(lambda keys, items, n, space: _radix_sort(keys, items, n, space))
 def sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) -> None:
     """Stably sort the first n keys, and their items with them."""
     order = np.argsort(keys[:n], kind="stable")
     keys[:n], items[:n] = keys[order], items[order]
 
 
-def _last_at_most(values: np.ndarray, low: int, high: int, limit: float) -> int:
-    size = high - low + 1
+@step
+def last_at_most(values: np.ndarray, n: int, limit: float) -> Index:
+    """The last of n ascending values that does not exceed `limit`, or else the first."""
+    at, size = U(0), U(n)
     while size > 1:
-        half = size >> 1
-        low, size = low + half * (values[U(low + half)] <= limit), size - half
-    return low
+        half = size >> U(1)
+        at, size = at + half * U(values[at + half] <= limit), size - half
+    return at
 
 
-@compiled_as(_last_at_most)
-def last_at_most(values: np.ndarray, low: int, high: int, limit: float) -> int:
-    """The last place in ascending `values[low : high + 1]` that does not exceed `limit`."""
-    return low + int(np.searchsorted(values[low + 1 : high + 1], np.float64(limit), "right"))
+def _list_between(keys: np.ndarray, n: int, low: int, high: int, out: np.ndarray) -> Index:
+    count = U(0)
+    for start in range(0, n, 64):
+        bits = bits_between(keys, start, low, high) & U(2**64 - 1) >> U(max(start + 64 - n, 0))
+        while bits:
+            out[count] = U(start) + lowest_bit(bits)
+            count, bits = count + U(1), bits & bits - U(1)
+    return np.int64(count)
+
+
+@compiled_as(_list_between)
+def list_between(keys: np.ndarray, n: int, low: int, high: int, out: np.ndarray) -> int:
+    """List the places of the keys from `low` to `high`; returns how many there are."""
+    found = np.flatnonzero((keys[:n] >= low) & (keys[:n] <= high))
+    out[: len(found)] = found
+    return len(found)
+
+
+def _list_positive(values: np.ndarray, out: np.ndarray) -> Index:
+    count = U(0)
+    for start in range(U(0), U(len(values)), U(64)):
+        bits = U(0)
+        for i in range(min(U(64), U(len(values)) - start)):
+            bits |= U(values[start + i] > 0) << i
+        while bits:
+            out[count] = start + lowest_bit(bits)
+            count, bits = count + U(1), bits & bits - U(1)
+    return np.int64(count)
+
+
+@compiled_as(_list_positive)
+def list_positive(values: np.ndarray, out: np.ndarray) -> int:
+    """List the places of the positive values; returns how many there are."""
+    found = np.flatnonzero(values > 0)
+    out[: len(found)] = found
+    return len(found)
+
+
+def _intersect(
+    ids: np.ndarray, values: np.ndarray, members: np.ndarray, places: np.ndarray, out: tuple
+) -> int:
+    (out_places, out_values), count = out, 0
+    if len(ids) < 16 * len(members):
+        for i in range(U(len(ids))):
+            place = min(U(places[ids[i]]), U(len(members) - 1))
+            out_places[U(count)], out_values[U(count)] = place, values[i]
+            count += members[place] == ids[i]
+        return count
+    for place in range(U(len(members))):
+        at = last_at_most(ids, len(ids), members[place])
+        out_places[U(count)], out_values[U(count)] = place, values[at]
+        count += members[place] == ids[at]
+    return count
+
+
+@compiled_as(_intersect)
+def intersect(
+    ids: np.ndarray, values: np.ndarray, members: np.ndarray, places: np.ndarray, out: tuple
+) -> int:
+    """For the ascending `ids` that are members: list, in any order, their places among those and
+    their values. `places[m]` is the place of member m, and anything for other ids."""
+    found = np.isin(ids, members)
+    count = int(found.sum())
+    out[0][:count], out[1][:count] = places[ids[found]], values[found]
+    return count

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.elementwise import count_bits
+from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import kernel, step
 from daskforest.core.tree.seeds import SAMPLE, U, derive, derive_seed, uniform
 

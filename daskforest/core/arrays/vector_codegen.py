@@ -1,0 +1,271 @@
+"""The Numba types and portable LLVM behind `vectors`. Nothing here runs uncompiled."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+LANES = 8
+I32, I64 = ir.IntType(32), ir.IntType(64)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: types.Type) -> None:
+        self.dtype = dtype
+        super().__init__(f"vector({dtype})")
+
+
+@register_model(VectorType)
+def _vector_model(manager: Any, kind: VectorType) -> Any:
+    element = manager.lookup(kind.dtype).get_value_type()
+    return models.PrimitiveModel(manager, kind, ir.VectorType(element, LANES))
+
+
+class _Run(types.Type):
+    """LANES places from `start`, in a loop that ends at `stop`."""
+
+
+class _Runs(types.SimpleIteratorType):
+    pass
+
+
+_RUN = _Run("run")
+_RUNS = _Runs("runs", _RUN)
+for _class, _start in (_Run, types.int64), (_Runs, types.EphemeralPointer(types.int64)):
+    register_model(_class)(
+        lambda manager, kind, start=_start: models.StructModel(
+            manager, kind, [("start", start), ("stop", types.int64)]
+        )
+    )
+
+
+class Code:
+    """Writes the instructions of one call."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        self.context, self.builder, self.args = context, builder, args
+        self.kinds, self.result = signature.args, signature.return_type
+
+    def argument(self, number: int, kind: Any) -> Any:
+        return self.convert(self.args[number], self.kinds[number], kind)
+
+    def convert(self, value: Any, source: Any, kind: Any) -> Any:
+        if not isinstance(kind, VectorType):
+            return self.context.cast(self.builder, value, source, kind)
+        if not isinstance(source, VectorType):
+            return self.spread(self.convert(value, source, kind.dtype), LANES)
+        if source == kind:
+            return value
+        if _is_float(kind.dtype):
+            return self.builder.sitofp(value, self.context.get_value_type(kind))
+        resize = self.builder.sext if source.dtype < kind.dtype else self.builder.trunc
+        return resize(value, self.context.get_value_type(kind))
+
+    def spread(self, value: Any, lanes: int) -> Any:
+        first = self.builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+        return self.shuffle(first, first, [0] * lanes)
+
+    def shuffle(self, a: Any, b: Any, lanes: list[int]) -> Any:
+        return self.builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
+
+    def run(self, number: int) -> list:
+        return [self.builder.extract_value(self.args[number], field) for field in (0, 1)]
+
+    def pointer(self, number: int, index: Any, to: Any) -> Any:
+        """To an element of an array argument, whose last axis must be contiguous."""
+        array = self.context.make_array(self.kinds[number])
+        data = array(self.context, self.builder, self.args[number]).data
+        return self.builder.bitcast(self.builder.gep(data, [index]), to.as_pointer())
+
+    def load(self, number: int, index: Any, kind: Any) -> Any:
+        return self.builder.load(self.pointer(number, index, kind), align=1)
+
+    def store(self, number: int, index: Any, value: Any) -> None:
+        self.builder.store(value, self.pointer(number, index, value.type), align=1)
+
+    def operate(self, symbol: str, kind: Any, a: Any, b: Any) -> Any:
+        is_float = isinstance(_dtype(kind), types.Float)
+        if symbol in _ARITHMETIC:
+            return getattr(self.builder, "f" * is_float + _ARITHMETIC[symbol])(a, b)
+        return (self.builder.fcmp_ordered if is_float else self.builder.icmp_signed)(symbol, a, b)
+
+    def extreme(self, symbol: str, kind: Any, a: Any, b: Any) -> Any:
+        return self.builder.select(self.operate(symbol, kind, a, b), a, b)
+
+
+def define(typer: Callable, *kinds: Any) -> Callable:
+    """From a function that writes a call's code, a decorator that gives a function that code."""
+
+    def with_code(write: Callable[[Code], Any]) -> Callable:
+        def attach(function: Callable) -> Callable:
+            def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+                value = write(Code(context, builder, signature, args))
+                return context.get_dummy_value() if value is None else value
+
+            type_callable(function)(lambda context: typer)
+            lower_builtin(function, *(kinds or [types.VarArg(types.Any)]))(lower)
+            return function
+
+        return attach
+
+    return with_code
+
+
+def _dtype(kind: Any) -> Any:
+    return kind.dtype if isinstance(kind, VectorType) else types.unliteral(kind)
+
+
+def _like(kind: Any, dtype: Any) -> Any:
+    return VectorType(dtype) if isinstance(kind, VectorType) else dtype
+
+
+def _common(a: Any, b: Any) -> Any:
+    vectors = {kind for kind in (a, b) if isinstance(kind, VectorType)}
+    if not vectors:
+        return _dtype(a) if _dtype(a) == _dtype(b) else max(_dtype(a), _dtype(b), key=_is_float)
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _is_float(dtype: Any) -> bool:
+    return isinstance(dtype, types.Float)
+
+
+_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "&": "and_", "|": "or_"}
+_ARITHMETIC |= {"<<": "shl", ">>": "ashr"}
+_OPERATORS = {"add": "+", "iadd": "+", "sub": "-", "mul": "*", "truediv": "/", "and_": "&"}
+_OPERATORS |= {"or_": "|", "lshift": "<<", "rshift": ">>"}
+_OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
+
+
+def _define_operator(function: Callable, symbol: str) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        if VectorType in (type(a), type(b)) and (kind := _common(a, b)):
+            return kind if symbol in _ARITHMETIC else VectorType(types.boolean)
+
+    def write(code: Code) -> Any:
+        kind = _common(*code.kinds)
+        return code.operate(symbol, kind, code.argument(0, kind), code.argument(1, kind))
+
+    for pair in (VectorType, VectorType), (VectorType, types.Any), (types.Any, VectorType):
+        define(typer, *pair)(write)(function)
+
+
+for _name, _symbol in _OPERATORS.items():
+    _define_operator(getattr(operator, _name), _symbol)
+
+
+@define(lambda array, i: VectorType(array.dtype) if i == _RUN else None, types.Array, _Run)
+def _load(code: Code) -> Any:
+    return code.load(0, code.run(1)[0], code.context.get_value_type(code.result))
+
+
+@define(lambda array, i, values: types.none if i == _RUN else None, types.Array, _Run, types.Any)
+def _store(code: Code) -> None:
+    code.store(0, code.run(1)[0], code.argument(2, VectorType(code.kinds[0].dtype)))
+
+
+_load(operator.getitem)
+_store(operator.setitem)
+
+
+@define(lambda start, stop: _RUNS)
+def vectorised(code: Code) -> Any:
+    start = cgutils.alloca_once_value(code.builder, code.argument(0, types.int64))
+    return cgutils.make_anonymous_struct(code.builder, [start, code.argument(1, types.int64)])
+
+
+@lower_builtin("iternext", _Runs)
+def _next_run(*call: Any) -> Any:
+    code = Code(*call)
+    counter, stop = code.run(0)
+    start = code.builder.load(counter)
+    code.builder.store(code.builder.add(start, I64(LANES), flags=["nsw"]), counter)
+    run = cgutils.make_anonymous_struct(code.builder, [start, stop])
+    more = code.builder.icmp_signed("<", start, stop)
+    return cgutils.make_anonymous_struct(code.builder, [run, more])
+
+
+@define(lambda i, by: _RUN)
+def shifted(code: Code) -> Any:
+    ends = [code.builder.add(end, code.argument(1, types.int64)) for end in code.run(0)]
+    return cgutils.make_anonymous_struct(code.builder, ends)
+
+
+@define(lambda i, values, neutral: values)
+def within(code: Code) -> Any:
+    start, stop = code.run(0)
+    left = code.spread(code.builder.trunc(code.builder.sub(stop, start), I32), LANES)
+    inside = code.builder.icmp_signed("<", left.type(list(range(LANES))), left)
+    return code.builder.select(inside, code.args[1], code.argument(2, code.result))
+
+
+@define(lambda value: VectorType(_dtype(value)))
+def broadcast(code: Code) -> Any:
+    return code.argument(0, code.result)
+
+
+@define(lambda condition, a, b: _common(_like(condition, _dtype(_common(a, b))), _common(a, b)))
+def where(code: Code) -> Any:
+    a, b = code.argument(1, code.result), code.argument(2, code.result)
+    return code.builder.select(code.args[0], a, b)
+
+
+def extreme(symbol: str) -> Callable:
+    @define(_common)
+    def write(code: Code) -> Any:
+        kind = code.result
+        return code.extreme(symbol, kind, code.argument(0, kind), code.argument(1, kind))
+
+    return write
+
+
+def reduction(symbol: str) -> Callable:
+    @define(lambda values: values.dtype)
+    def write(code: Code) -> Any:
+        values, combine = code.args[0], code.operate if symbol == "+" else code.extreme
+        while (half := values.type.count // 2) > 0:
+            low, high = (code.shuffle(values, values, [*range(at, at + half)]) for at in (0, half))
+            values = combine(symbol, code.result, low, high)
+        return code.builder.extract_element(values, I32(0))
+
+    return write
+
+
+@define(lambda values: values)
+def floor(code: Code) -> Any:
+    kind = code.args[0].type
+    name = f"llvm.floor.v{LANES}f64" if isinstance(kind, ir.VectorType) else "llvm.floor.f64"
+    declared = ir.FunctionType(kind, [kind])
+    function = cgutils.get_or_insert_function(code.builder.module, declared, name)
+    return code.builder.call(function, code.args)
+
+
+@define(lambda values: _like(values, types.int64))
+def truncate(code: Code) -> Any:
+    return code.builder.fptosi(code.args[0], code.context.get_value_type(code.result))
+
+
+def view(dtype: type) -> Callable:
+    @define(lambda values: _like(values, numba.from_dtype(dtype)))
+    def write(code: Code) -> Any:
+        return code.builder.bitcast(code.args[0], code.context.get_value_type(code.result))
+
+    return write
+
+
+@define(lambda table, i, columns: types.none)
+def store_rows(code: Code) -> None:
+    pairs = zip(cgutils.unpack_tuple(code.builder, code.args[2]), code.kinds[2], strict=True)
+    parts = [code.convert(*pair, VectorType(code.kinds[0].dtype)) for pair in pairs]
+    width = len(parts)
+    while len(parts) > 1:
+        both = list(range(2 * parts[0].type.count))
+        parts = [code.shuffle(*parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+    by_row = [column * LANES + row for row in range(LANES) for column in range(width)]
+    start = code.builder.mul(code.run(1)[0], I64(width))
+    code.store(0, start, code.shuffle(parts[0], parts[0], by_row))

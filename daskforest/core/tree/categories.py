@@ -1,0 +1,145 @@
+"""Categorical features: each tree orders their categories by its own in-bag targets.
+
+A threshold on that order then parts the categories into two sets, and the search needs nothing
+more. An order learnt from noise would be a copy of the targets, which trees would chase. So
+categories are ordered only where they differ by clearly more than chance, and their means are
+shrunk to the overall one. All sums here are integers, which blocks of rows can add up.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskforest.core.jit import kernel, read_only, step
+from daskforest.core.tree.seeds import CATEGORIES, U, derive, derive_seed
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.table import NO_RANK
+
+Orders = dict[int, np.ndarray]  # for each feature that a tree orders, each category's position
+
+_RESPONSE_BITS = 15  # so that a sum of squares fits in 64 bits
+_MIN_CATEGORY_ROWS = 10  # rarer categories would give their own labels away
+_MIN_VARIANCE_RATIO = 4.0  # between categories to within them; 1 is chance
+_MIN_VARIANCE_SHARE = 0.02  # weaker effects are mostly other features', seen through this one
+
+
+def orderable_features(settings: TreeSettings) -> list[int]:
+    """Two categories have only one split, and a constraint follows the codes."""
+    signs = settings.monotonic or [0] * len(settings.n_categories)
+    return [j for j, size in enumerate(settings.n_categories) if size > 2 and not signs[j]]
+
+
+def _code_starts(settings: TreeSettings) -> np.ndarray:
+    """Codes are numbered on from one feature to the next. Each feature's last means missing."""
+    return np.cumsum([0, *(settings.n_categories[j] + 1 for j in orderable_features(settings))])
+
+
+def category_codes(X: np.ndarray, settings: TreeSettings) -> np.ndarray:
+    """Rows x orderable features."""
+    features, starts = orderable_features(settings), _code_starts(settings)
+    if not features:
+        return np.empty((X.shape[0], 0), np.uint32)
+    codes = np.where(np.isnan(X[:, features]), np.diff(starts) - 1, X[:, features]) + starts[:-1]
+    return np.ascontiguousarray(codes, np.uint32)
+
+
+def survey_targets(y: np.ndarray, rows: np.ndarray, seed: int) -> np.ndarray:
+    """Minus the least, and the greatest, of the output that this tree orders by."""
+    ours = y[derive_seed(seed, CATEGORIES) % len(y)].take(rows)
+    return np.array([-ours.min(), ours.max()], np.float64)
+
+
+def sum_responses(
+    codes: np.ndarray,
+    y: np.ndarray,
+    rows: np.ndarray,
+    settings: TreeSettings,
+    seed: int,
+    survey: np.ndarray,
+) -> np.ndarray:
+    """For each code, the number of rows and the sum of their responses; then the sum of squares.
+
+    The response is the target. Classes have no order, so each tree gives them random scores.
+    """
+    bits = derive_seed(seed, CATEGORIES)
+    output = bits % len(y)
+    ours = y[output].take(rows)
+    if not settings.n_classes:
+        responses = (ours + survey[0]) / (survey.sum() or 1.0) * 2**_RESPONSE_BITS
+    elif settings.n_classes[output] == 2:
+        responses = ours == survey[1]
+    else:
+        scores = derive(U(bits), np.arange(sum(settings.n_classes))) >> U(64 - _RESPONSE_BITS)
+        responses = scores.take(ours)
+    sums = np.zeros((_code_starts(settings)[-1] + 1, 2), np.int64)
+    _add_responses(read_only(codes), read_only(rows), responses.astype(np.int64), sums)
+    return sums
+
+
+@kernel
+def _add_responses(
+    codes: np.ndarray, rows: np.ndarray, responses: np.ndarray, sums: np.ndarray
+) -> None:
+    squares = 0
+    for i in range(U(len(rows))):
+        squares += responses[i] * responses[i]
+        for j in range(U(codes.shape[1])):
+            code = codes[rows[i], j]
+            sums[code, 0] += 1
+            sums[code, 1] += responses[i]
+    sums[-1, 1] = squares
+
+
+def order_categories(sums: np.ndarray, settings: TreeSettings) -> Orders:
+    features, starts = orderable_features(settings), _code_starts(settings)
+    rows, totals = sums[:-1].T.astype(np.float64)
+    n, total = rows[: starts[1]].sum(), totals[: starts[1]].sum()
+    excess = totals - rows * (total / n)
+    # A one-way analysis of variance for each feature. bincount adds in a fixed order.
+    owner = np.repeat(np.arange(len(features)), np.diff(starts))
+    between = np.bincount(owner, excess * excess / np.maximum(rows, 1))
+    within = np.maximum(sums[-1, 1] - total * total / n - between, 0)
+    seen = np.bincount(owner, rows > 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = between * (n - seen) / (within * (seen - 1))
+    common = rows >= _MIN_CATEGORY_ROWS
+    clear = (ratio > _MIN_VARIANCE_RATIO) & (between > _MIN_VARIANCE_SHARE * within)
+    trusted = excess * common
+    orders = {}
+    for j in np.flatnonzero(clear & (np.bincount(owner, rows * common) > n / 2)):
+        ours = slice(starts[j], starts[j + 1] - 1)
+        prior_rows = n / seen[j] / (ratio[j] - 1) + 1e-9
+        means = trusted[ours] / (rows[ours] + prior_rows)
+        if means.any():
+            orders[features[j]] = positions = np.empty(len(means), np.uint32)
+            positions[means.argsort(kind="stable")] = np.arange(len(means))
+    return orders
+
+
+class CategoryOrders(NamedTuple):
+    """One tree's `Orders` and one block's codes, as kernels read them."""
+
+    codes: np.ndarray
+    code_column: np.ndarray  # for each feature; -1 unless it is ordered
+    positions: np.ndarray  # for each code; empty if no feature is ordered
+
+
+def flatten_orders(
+    orders: Orders, codes: np.ndarray, settings: TreeSettings, is_ranked: bool
+) -> CategoryOrders:
+    missing = np.int32(NO_RANK) if is_ranked else np.nan
+    starts = _code_starts(settings) if orders else [0]
+    positions = np.full(starts[-1], missing)
+    code_column = np.full(len(settings.n_categories), -1)
+    for column, feature in enumerate(orderable_features(settings) if orders else []):
+        if feature in orders:
+            code_column[feature] = column
+            positions[starts[column] : starts[column + 1] - 1] = orders[feature]
+    return CategoryOrders(read_only(codes), code_column, positions)
+
+
+@step
+def read_positions(orders: CategoryOrders, feature: int, rows: np.ndarray, out: np.ndarray) -> None:
+    column = U(orders.code_column[feature])
+    for i in range(U(len(rows))):
+        out[i] = orders.positions[orders.codes[rows[i], column]]

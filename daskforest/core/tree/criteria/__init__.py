@@ -1,0 +1,1 @@
+"""What a split maximises. `recipe.CRITERIA` registers them by name."""

@@ -1,0 +1,153 @@
+"""Bootstrap plus tree: all that a task does with a table that it holds whole."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from daskforest.core.tree.block import Block
+from daskforest.core.tree.categories import (
+    Orders,
+    order_categories,
+    sum_responses,
+    survey_targets,
+)
+from daskforest.core.tree.grower import Grower
+from daskforest.core.tree.node_arrays import NodeArrays
+from daskforest.core.tree.nodes import root_node
+from daskforest.core.tree.passes import visit
+from daskforest.core.tree.pruning import _cut_back, prune_by_cost
+from daskforest.core.tree.recipe import Recipe
+from daskforest.core.tree.reweighting import balance, coarsen, label_weights
+from daskforest.core.tree.sampling import Sample, Sampler
+from daskforest.core.tree.seeds import CHILD, ROOT, derive_seed
+from daskforest.core.tree.stopping import make_rules
+from daskforest.core.tree.structure import Tree, narrowed
+from daskforest.core.tree.thresholds import SortedValues
+from daskforest.core.tree.upper_nodes import TreeContext, UpperNodes
+
+
+def fit_trees(
+    grower: Grower,
+    block: Block,
+    sampler: Sampler,
+    values: Iterable[SortedValues],
+    seeds: Sequence[int],
+) -> list[Tree]:
+    """Draw a sample and grow a tree for each seed. `values` is gone through several times."""
+    recipe, settings = grower.recipe, grower.recipe.settings
+    trees: list[Tree] = []
+    unfinished: list[TreeContext] = []  # small trees are taken out of the grower together
+    ends: list[list[int]] = []
+
+    def finish(grown: NodeArrays) -> None:
+        for some in values:
+            some.set_thresholds(grown.neighbours, grown.threshold)
+        parts = grown._replace(threshold=narrowed(grown.threshold)).cut(ends or [[None] * 4])
+        trees.extend(make_tree(recipe, *pair) for pair in zip(unfinished, parts, strict=True))
+        unfinished.clear()
+        ends.clear()
+
+    plain_view = block.view({}, settings)
+    for seed in seeds:
+        sample = _draw_sample(recipe, block, sampler.sample(seed, grower.sample_space(len(block))))
+        orders = _order_categories(recipe, block, sample, seed)
+        rules = make_rules(settings, float(sample.weights.sum()))
+        tree = TreeContext(seed, rules, sample.unit, orders)
+        is_small = len(sample.rows) <= grower.max_rows
+        if unfinished and (grower.is_output_full() or not is_small):
+            finish(grower.take_output())
+        unfinished.append(tree)
+        if is_small:
+            view = block.view(orders, settings) if orders else plain_view
+            ends.append(grower.grow(view, rules, root_node(seed), sample))
+        else:
+            finish(grow_node(grower, block, tree, root_node(seed), sample))
+    if unfinished:
+        finish(grower.take_output())
+    return trees
+
+
+def _draw_sample(recipe: Recipe, block: Block, sample: Sample) -> Sample:
+    if recipe.settings.balance_classes:
+        n_classes = recipe.settings.n_classes
+        sample = balance(sample, block.y, n_classes, label_weights(sample, block.y, n_classes))
+    bits = recipe.criterion.weight_bits
+    return coarsen(sample, bits) if bits else sample
+
+
+def _order_categories(recipe: Recipe, block: Block, sample: Sample, seed: int) -> Orders:
+    if not block.codes.size:
+        return {}
+    survey = survey_targets(block.y[: recipe.shape.n_outputs], sample.rows, seed)
+    y = block.y[: recipe.shape.n_outputs]
+    sums = sum_responses(block.codes, y, sample.rows, recipe.settings, seed, survey)
+    return order_categories(sums, recipe.settings)
+
+
+def grow_node(
+    grower: Grower, block: Block, tree: TreeContext, node: np.ndarray, sample: Sample
+) -> NodeArrays:
+    """A node of any size, and all below it."""
+    view, samples, subtrees = block.view(tree.orders, grower.recipe.settings), {0: sample}, {}
+    node = node.copy()
+    node["n_rows"] = len(sample.rows)
+    upper = UpperNodes(grower, tree, node, grower.max_rows)
+    while upper.questions:
+        upper.advance(grower, visit(grower, view, samples, upper.questions))
+    for index in upper.subtrees:
+        grower.grow(view, tree.rules, upper.nodes[index], samples.pop(index))
+        subtrees[index] = grower.take_output()
+    return subtrees[0] if 0 in subtrees else upper.assemble(grower, subtrees)
+
+
+def make_tree(recipe: Recipe, context: TreeContext, grown: NodeArrays) -> Tree:
+    settings, orders = recipe.settings, context.orders
+    tree = Tree(
+        seed=context.seed,
+        width=recipe.width,
+        feature=grown.feature,
+        value_count=grown.value_count,
+        threshold=grown.threshold,
+        missing_left=grown.missing_left,
+        gain=grown.gain,
+        leaf_rows=grown.leaf_rows,
+        leaf_weight=grown.leaf_weight,
+        leaf_impurity=grown.leaf_impurity,
+        value_column=grown.value_column,
+        value=grown.value,
+        ordered_features=np.array(list(orders), np.int32),
+        category_count=np.array([len(positions) for positions in orders.values()], np.int32),
+        category_position=narrowed(np.concatenate([*orders.values()])) if orders else _NO_POSITIONS,
+    )
+    if settings.max_leaf_nodes:
+        keeps_values = settings.has_own_split_values or settings.ccp_alpha > 0
+        tree = _limit_leaves(tree, grown.split_impurity, settings.max_leaf_nodes, keeps_values)
+    if settings.ccp_alpha:
+        tree = prune_by_cost(tree, settings.ccp_alpha, settings.has_own_split_values)
+    return tree
+
+
+_NO_POSITIONS = np.empty(0, np.uint32)
+
+
+def _limit_leaves(tree: Tree, split_impurity: np.ndarray, most: int, keeps_values: bool) -> Tree:
+    """Undo the splits that growing the whole tree best first would not have made.
+
+    Its subtrees were grown apart, each with the whole budget.
+    """
+    made, left = tree.is_split, tree.left_children()
+    gains, impurities = np.zeros((2, tree.n_nodes))
+    gains[made], impurities[made], impurities[~made] = tree.gain, split_impurity, tree.leaf_impurity
+    if len(tree.leaf_rows) > most:
+        heap, made = [(0.0, derive_seed(tree.seed, ROOT), 0)], np.zeros_like(made)
+        for _ in range(most - 1):
+            _, seed, node = heapq.heappop(heap)
+            made[node] = True
+            for side, child in enumerate((left[node], left[node] + 1)):
+                if left[child] > 0:
+                    heapq.heappush(heap, (-gains[child], derive_seed(seed, CHILD + side), child))
+    nodes = np.r_[0, np.sort(np.r_[left[made], left[made] + 1])]
+    pruned = _cut_back(tree, ~made, keeps_values)
+    return replace(pruned, leaf_impurity=narrowed(impurities[nodes[~made[nodes]]]))

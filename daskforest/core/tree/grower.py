@@ -1,0 +1,214 @@
+"""Growing a node, and all below it, in one kernel call. Larger nodes start in `upper_nodes`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from daskforest.core.arrays.buffers import buffer
+from daskforest.core.arrays.moving import take
+from daskforest.core.jit import BoundKernels, step
+from daskforest.core.tree import frontier
+from daskforest.core.tree.block import BlockView
+from daskforest.core.tree.features import feature_space
+from daskforest.core.tree.leaves import Entries, clip_value
+from daskforest.core.tree.node_arrays import (
+    NODES,
+    VALUES,
+    NodeArrays,
+    order_breadth_first,
+    write_nodes,
+)
+from daskforest.core.tree.nodes import NODE, NodeRows, NodeStats, Record
+from daskforest.core.tree.partition import note_split
+from daskforest.core.tree.recipe import Recipe
+from daskforest.core.tree.sampling import Sample, SampleSpace, sample_space
+from daskforest.core.tree.search import BestSplit, Problem
+from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_split
+from daskforest.core.tree.stopping import Rules, is_worth_it, may_split
+
+U = np.uint64
+MAX_ROWS = 2**16  # of a node that is grown in one go; its working space then stays in cache
+_OUTPUT_BATCH = 2**16  # nodes or values that are worth the cost of taking them out
+
+
+class Workspace(NamedTuple):
+    parts: Parts
+    rows: NodeRows  # each with a first axis of two: rows move from one to the other as they descend
+    nodes: np.ndarray
+    entries: Entries
+    width: int
+    pending: np.ndarray
+    heap: np.ndarray
+    out: NodeArrays
+    ends: np.ndarray  # of what `out` holds
+
+
+class Grower:
+    """One thread's working space. It grows nodes of up to `max_rows` rows into its output."""
+
+    def __init__(self, recipe: Recipe, max_rows: int | None = None) -> None:
+        settings, shape = recipe.settings, recipe.shape
+        if max_rows is None:
+            max_rows = min(shape.n_rows, MAX_ROWS if recipe.search.adds_up_blocks else np.inf)
+        self.recipe, self.max_rows = recipe, max_rows
+        self._sample_space = sample_space(0)
+        criterion = recipe.criterion.create(settings, shape.n_outputs, max_rows)
+        parts = Parts(
+            criterion,
+            recipe.splitter,
+            recipe.search.create(criterion, max_rows),
+            recipe.leaves.create(shape.n_outputs),
+            feature_space(shape, recipe.splitter.is_ranked, max_rows),
+            BestSplit.create(),
+        )
+        targets = criterion.encode(np.zeros((0, shape.n_outputs)), settings)
+        rows = NodeRows(
+            buffer(2, max_rows, dtype=np.uint32),
+            buffer(2, max_rows, dtype=np.int64),
+            buffer(2, len(targets), max_rows, dtype=targets.dtype),
+        )
+        self._set_workspace(parts, rows, 2 * max_rows * shape.n_outputs + recipe.width)
+
+    def _set_workspace(self, parts: Parts, rows: NodeRows, n_values: int) -> None:
+        n_nodes = 2 * self.max_rows + 2
+        self.work = Workspace(
+            parts,
+            rows,
+            buffer(n_nodes, dtype=NODE),
+            Entries(buffer(n_values, dtype=np.int32), buffer(n_values, dtype=np.float64)),
+            self.recipe.width,
+            *buffer(2, n_nodes, dtype=np.int32),
+            NodeArrays.empty(n_nodes + _OUTPUT_BATCH, n_values + _OUTPUT_BATCH + 256),
+            np.zeros(4, np.int64),
+        )
+        self.run = BoundKernels(self.work)
+
+    def sample_space(self, n_rows: int) -> SampleSpace:
+        if len(self._sample_space.counts) != n_rows:
+            self._sample_space = sample_space(n_rows)
+        return self._sample_space
+
+    def load(self, rows: np.ndarray, weights: np.ndarray) -> int:
+        """Make these the rows that the next kernel works on."""
+        self.work.rows.ids[0, : len(rows)], self.work.rows.weights[0, : len(rows)] = rows, weights
+        return len(rows)
+
+    def grow(self, view: BlockView, rules: Rules, root: np.ndarray, sample: Sample) -> list[int]:
+        """Grow from `root`, an array of one NODE. Returns where the output now ends."""
+        self.work.nodes[:1] = root
+        while not self.run(_grow, view, rules, self.load(*sample[:2]), float(sample.unit)):
+            held, ends = self.output(), self.work.ends
+            self._set_workspace(self.work.parts, self.work.rows, 4 * len(self.work.entries.values))
+            self.work.nodes[:1], self.work.ends[:] = root, ends
+            for old, new in zip(held, self.work.out, strict=True):
+                new[: len(old)] = old
+        return self.work.ends.tolist()
+
+    def is_output_full(self) -> bool:
+        return max(self.work.ends[NODES], self.work.ends[VALUES]) >= _OUTPUT_BATCH
+
+    def output(self) -> NodeArrays:
+        return self.work.out.select([*map(slice, self.work.ends.tolist())])
+
+    def take_output(self) -> NodeArrays:
+        taken = self.output().compact()
+        self.work.ends[:] = 0
+        return taken
+
+
+class GrowerPool:
+    """Fresh working space costs a page fault for every page, so tasks hand theirs on."""
+
+    def __init__(self) -> None:
+        self._idle: list[Grower] = []
+
+    def __reduce__(self) -> tuple:
+        return GrowerPool, ()
+
+    @contextmanager
+    def borrow(self, recipe: Recipe) -> Iterator[Grower]:
+        try:
+            grower = self._idle.pop()
+        except IndexError:
+            grower = Grower(recipe)
+        yield (grower := grower if grower.recipe == recipe else Grower(recipe))
+        self._idle.append(grower)
+
+
+@step
+def rows_at(work: Workspace, side: int, start: int, n: int) -> NodeRows:
+    rows, span = work.rows, slice(U(start), U(start + n))
+    return NodeRows(rows.ids[U(side)][span], rows.weights[U(side)][span], rows.targets[U(side)][:, span])
+
+
+@step
+def gather_targets(work: Workspace, y: np.ndarray, n_rows: int) -> NodeRows:
+    """The rows that were loaded, with their targets."""
+    rows = rows_at(work, 0, 0, n_rows)
+    for output in range(len(y)):
+        take(y[output], rows.ids, n_rows, work.rows.targets[0][output])
+    return rows
+
+
+@step
+def write_value(
+    work: Workspace, rules: Rules, stats: NodeStats, node: Record, entries: Entries
+) -> None:
+    work.parts.leaves.write(work.parts.criterion, stats, node, entries)
+    if len(rules.signs):
+        clip_value(node, work.width, entries)
+
+
+def _grow(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit: float) -> bool:
+    """Grow from `work.nodes[0]` into `work.out`. Returns False if the values need more room."""
+    parts, criterion, nodes, pending = work.parts, work.parts.criterion, work.nodes, work.pending
+    gather_targets(work, view.y, n_rows)
+    nodes[0].start, nodes[0].n_rows = 0, n_rows
+    pending[0] = work.heap[0] = 0
+    n_nodes, n_pending, n_values, n_leaves = 1, 1, 0, 1
+    while n_pending:
+        n_pending -= 1
+        index = np.int64(pending[U(n_pending)])
+        node = nodes[U(index)]
+        side = node.depth - nodes[0].depth & 1
+        rows = rows_at(work, side, node.start, node.n_rows)
+
+        criterion.summarise(rows)
+        stats = criterion.describe(node.n_rows)
+        node.weight, node.is_split, splits = stats.weight, False, False
+        if may_split(rules, node, stats):
+            criterion.tabulate(stats, rows)
+            problem = Problem(criterion, rules, node, stats, parts.best)
+            find_best_split(parts, problem, view, rows)
+            splits = is_worth_it(rules, stats, parts.best.split[0].score)
+            if splits:
+                children = rows_at(work, 1 - side, node.start, node.n_rows)
+                sides = apply_best_split(parts, view, rows, children)
+                note_split(problem, parts.splitter, sides, nodes[U(n_nodes)], nodes[U(n_nodes + 1)])
+                node.left, n_nodes = n_nodes, n_nodes + 2
+
+        node.value_start, node.value_count = n_values, 0
+        if rules.keeps_split_values or not splits:
+            if n_values + work.width > len(work.entries.values):
+                return False
+            if stats.impure:
+                parts.leaves.sum_rows(criterion, stats, rows)
+            write_value(work, rules, stats, node, work.entries)
+            n_values += node.value_count
+
+        if rules.max_leaves:  # best first: a split waits for its turn
+            if splits:
+                frontier.push(work.heap, nodes, index)
+            splits = n_pending == 0 and work.heap[0] > 0 and n_leaves < rules.max_leaves
+            if splits:
+                node = nodes[frontier.pop(work.heap, nodes)]
+        if splits:
+            node.is_split = True
+            pending[U(n_pending)], pending[U(n_pending + 1)] = node.left + 1, node.left
+            n_pending, n_leaves = n_pending + 2, n_leaves + 1
+
+    order = pending[: order_breadth_first(nodes, pending)]
+    write_nodes(nodes, work.entries, order, unit, rules.keeps_split_values, work.out, work.ends)
+    return True

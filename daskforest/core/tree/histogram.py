@@ -1,0 +1,139 @@
+"""Bins of ranks, and the sums of the rows in them.
+
+The bins of all the drawn features lie end to end in one histogram, after an empty bin 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskforest.core.arrays.buffers import buffer
+from daskforest.core.arrays.ordering import count_smaller
+from daskforest.core.arrays.summing import Destinations, cumulate
+from daskforest.core.arrays.vectors import as_bits, maximum, minimum, shifted, vectorised, where
+from daskforest.core.jit import step
+from daskforest.core.tree.criteria.base import SumCriterion
+from daskforest.core.tree.features import DrawnFeatures
+from daskforest.core.tree.nodes import NodeRows, NodeStats, Record
+from daskforest.core.tree.table import BATCH
+
+U = np.uint64
+BY_ORDER = -1  # in place of a shift: a row's bin is the number of rows that rank below it
+_TILE = 1024  # rows whose bins stay in the fastest cache
+_FEW_SPARSE_RANKS = 8
+
+
+class Histogram(NamedTuple):
+    sums: np.ndarray  # bins x statistics, flat
+    offsets: np.ndarray  # for each drawn feature, where in `sums` each row of a tile goes
+
+
+def histogram_space(n_bins: int, n_statistics: int) -> Histogram:
+    sums = buffer((n_bins + 4) * n_statistics, dtype=np.int64)
+    return Histogram(sums, buffer(2 * BATCH, _TILE, dtype=np.int32))
+
+
+@step
+def choose_bins(
+    drawn: np.ndarray, n_rows: int, max_bins: int, max_ordered: int, is_sparse: bool
+) -> tuple[int, bool]:
+    """Lay out each feature's bins. Returns their number, and whether all features are exact."""
+    per_bin = 1 / min(max_bins - 1.0, 4 * np.sqrt(n_rows))  # bounds are then rarely reached
+    n_bins, all_exact = 1, True
+    for j in range(U(len(drawn))):
+        one = drawn[j]
+        span = one.high - one.low
+        one.origin, one.shift, one.top_bin, one.is_exact = one.low, 0, span, True
+        if is_sparse and span >= _FEW_SPARSE_RANKS:  # three bins: negative, zero and positive
+            one.origin, one.top_bin, one.is_exact = one.zero - 1, 1 + (one.high > one.zero), False
+        elif not is_sparse and n_rows <= min(span, max_ordered):
+            one.shift, one.top_bin = BY_ORDER, n_rows - 1
+        elif span >= min(max_bins, 3 * n_rows):
+            # The lowest and highest ranks get bins of their own: zeros and missing values pile up.
+            one.shift = (as_bits(max(span * per_bin, 1.0)) >> 52) - 1022
+            one.origin = one.low + 1 - (1 << one.shift)
+            one.top_bin, one.is_exact = (one.high - one.origin >> one.shift) + 1, False
+        # A feature's last bin cannot be bounded, so a sparse feature's is left empty.
+        one.first_bin, one.n_bins = n_bins, one.top_bin + 1 + (is_sparse and not one.is_exact)
+        n_bins, all_exact = n_bins + one.n_bins, all_exact and one.is_exact
+    return n_bins, all_exact
+
+
+@step
+def bin_of(drawn: Record, ranks: np.ndarray) -> np.ndarray:
+    inner = minimum(maximum((ranks - drawn.origin) >> drawn.shift, 0), drawn.top_bin)
+    return where(ranks == drawn.high, drawn.top_bin, inner) + drawn.first_bin
+
+
+@step
+def last_rank_in(drawn: Record, bin_: int) -> int:
+    if bin_ - drawn.first_bin >= drawn.top_bin:
+        return drawn.high
+    return min(drawn.origin + (bin_ - drawn.first_bin + 1 << drawn.shift), drawn.high) - 1
+
+
+@step
+def _find_offsets(
+    drawn: Record, ranks: np.ndarray, start: int, n: int, width: int, out: np.ndarray
+) -> None:
+    if drawn.shift == BY_ORDER:
+        count_smaller(ranks, n, out)
+        for i in vectorised(0, n):
+            out[i] = (out[i] + drawn.first_bin) * width
+    else:
+        for i in vectorised(0, n):
+            out[i] = bin_of(drawn, ranks[shifted(i, start)]) * width
+
+
+@step
+def add_to_histogram(
+    criterion: SumCriterion,
+    stats: NodeStats,
+    rows: NodeRows,
+    drawn: np.ndarray,
+    space: DrawnFeatures,
+    is_sparse: bool,
+    histogram: Histogram,
+) -> None:
+    """Add each row to its bin in each drawn feature. Sparse zeros are left to `cumulate_bins`."""
+    columns = space.columns
+    together = 1 if is_sparse else len(drawn)  # dense features share their list of rows
+    for first in range(0, len(drawn), together):
+        column = U(drawn[U(first)].column)
+        items = columns.entry_rows[column] if is_sparse else columns.counting
+        for start in range(0, columns.n_entries[column], _TILE):
+            n = min(_TILE, columns.n_entries[column] - start)
+            for j in range(U(together)):
+                one = drawn[U(first) + j]
+                ranks = space.ranks[U(one.slot)]
+                _find_offsets(one, ranks, start, n, stats.width, histogram.offsets[j])
+            to = Destinations(histogram.offsets, together, items[start:], n)
+            criterion.add_rows(stats, rows, to, histogram.sums)
+
+
+@step
+def cumulate_bins(
+    criterion: SumCriterion,
+    stats: NodeStats,
+    drawn: np.ndarray,
+    is_sparse: bool,
+    sums: np.ndarray,
+    left: np.ndarray,
+) -> None:
+    """From the histogram, the statistics left of each bin's upper edge."""
+    n_bins, width = 1, U(stats.width)
+    for j in range(U(len(drawn))):
+        one = drawn[j]
+        n_bins += one.n_bins
+        for column in range(width):
+            total = np.int64(criterion.totals[U(stats.first_in_bin) + column])
+            if is_sparse:
+                zeros = total
+                for bin_ in range(U(one.first_bin), U(n_bins)):
+                    zeros -= sums[bin_ * width + column]
+                if zeros:
+                    sums[U(bin_of(one, one.zero)) * width + column] += zeros
+            # With the total taken off its last bin, one running sum serves all the features.
+            sums[U(n_bins - 1) * width + column] -= total
+    cumulate(sums, n_bins, stats.width, left, stats.first_in_bin)
+    criterion.complete(stats, left, n_bins)

@@ -1,0 +1,128 @@
+"""Grown nodes as the arrays of a stored tree: written by kernels, joined, and made into trees."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskforest.core.arrays.buffers import buffer
+from daskforest.core.jit import step
+from daskforest.core.tree.leaves import Entries
+from daskforest.core.tree.structure import LEAF, narrowed
+
+U = np.uint64
+NODES, SPLITS, LEAVES, VALUES = range(4)
+
+
+class NodeArrays(NamedTuple):
+    """Nodes in breadth-first order. Most fields are `Tree`'s; the others are dropped at the end."""
+
+    feature: np.ndarray
+    value_count: np.ndarray
+    depth: np.ndarray
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    gain: np.ndarray
+    neighbours: np.ndarray  # what `SortedValues.set_thresholds` needs
+    split_impurity: np.ndarray  # for a split that `max_leaf_nodes` undoes
+    leaf_rows: np.ndarray
+    leaf_weight: np.ndarray
+    leaf_impurity: np.ndarray
+    value_column: np.ndarray
+    value: np.ndarray
+
+    @classmethod
+    def empty(cls, n_nodes: int, n_values: int) -> Self:
+        return cls(
+            *buffer(3, n_nodes, dtype=np.int32),
+            threshold=buffer(n_nodes, dtype=float),
+            missing_left=buffer(n_nodes, dtype=bool),
+            gain=buffer(n_nodes, dtype=float),
+            neighbours=buffer(3 * n_nodes, dtype=np.int32)[: 3 * n_nodes].reshape(-1, 3),
+            split_impurity=buffer(n_nodes, dtype=float),
+            leaf_rows=buffer(n_nodes, dtype=np.int64),
+            leaf_weight=buffer(n_nodes, dtype=float),
+            leaf_impurity=buffer(n_nodes, dtype=float),
+            value_column=buffer(n_values, dtype=np.int32),
+            value=buffer(n_values, dtype=float),
+        )
+
+    def __sizeof__(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    def select(self, indexes: Sequence[slice | np.ndarray]) -> "NodeArrays":
+        """`indexes` are of NODES, SPLITS, LEAVES and VALUES."""
+        return NodeArrays(*[array[indexes[axis]] for array, axis in zip(self, _AXES, strict=True)])
+
+    def compact(self) -> "NodeArrays":
+        """A copy in the narrowest types, but for the thresholds, which may still be set."""
+        unfinished = self.threshold.copy(), self.neighbours.copy()
+        narrow = NodeArrays(*map(narrowed, self._replace(threshold=_NONE, neighbours=_NONE)))
+        return narrow._replace(threshold=unfinished[0], neighbours=unfinished[1])
+
+    def cut(self, ends: Iterable[Sequence[int]]) -> list["NodeArrays"]:
+        """Trees that were written one after another, from where each one ended."""
+        return [self.select([*map(slice, a, b)]) for a, b in pairwise([[0] * 4, *ends])]
+
+
+_AXES = [NODES] * 3 + [SPLITS] * 5 + [LEAVES] * 3 + [VALUES] * 2
+_NONE = np.empty(0)
+
+
+def join_nodes(parts: Sequence[NodeArrays], places: Sequence[int | np.ndarray]) -> NodeArrays:
+    """One tree from parts of it. `places` puts the nodes of any one depth in order from the left."""
+    n_places = 1 + max(int(np.max(place, initial=0)) for place in places)
+    pairs = zip(parts, places, strict=True)
+    order = np.concatenate([part.depth.astype(np.int64) * n_places + at for part, at in pairs])
+    order = narrowed(order)
+    joined = NodeArrays(*map(np.concatenate, zip(*parts, strict=True)))
+    is_split = joined.feature != LEAF
+    by_axis = order, order[is_split], order[~is_split], order.repeat(joined.value_count)
+    return joined.select([np.argsort(keys, kind="stable") for keys in by_axis])
+
+
+@step
+def order_breadth_first(nodes: np.ndarray, order: np.ndarray) -> int:
+    order[0], place, size = 0, U(0), U(1)
+    while place < size:  # a leaf's entries are overwritten by the next split's
+        node = nodes[U(order[place])]
+        order[size], order[size + U(1)] = node.left, node.left + 1
+        place, size = place + U(1), size + U(2) * U(node.is_split)
+    return np.int64(size)
+
+
+@step
+def write_nodes(
+    nodes: np.ndarray,
+    entries: Entries,
+    order: np.ndarray,
+    unit: float,
+    with_split_values: bool,
+    out: NodeArrays,
+    ends: np.ndarray,
+) -> None:
+    """Append nodes at `ends`, and move those on. `unit` is the sample's unit of weight.
+
+    Leaves and splits alternate at random, so each is written as both, and only one is kept.
+    """
+    at, split, leaf, value = U(ends[NODES]), U(ends[SPLITS]), U(ends[LEAVES]), U(ends[VALUES])
+    for place in range(U(len(order))):
+        node = nodes[U(order[place])]
+        count = node.value_count * (with_split_values | (not node.is_split))
+        out.feature[at] = node.feature if node.is_split else LEAF
+        out.value_count[at], out.depth[at] = count, node.depth
+        out.threshold[split], out.missing_left[split] = node.threshold, node.missing_left
+        out.gain[split], out.split_impurity[split] = node.gain * unit, node.impurity
+        out.neighbours[split, 0] = node.feature
+        out.neighbours[split, 1], out.neighbours[split, 2] = node.rank_below, node.rank_above
+        out.leaf_rows[leaf], out.leaf_weight[leaf] = node.n_rows, node.weight * unit
+        out.leaf_impurity[leaf] = node.impurity
+        first = U(node.value_start)
+        out.value_column[value], out.value[value] = entries.columns[first], entries.values[first]
+        for entry in range(U(1), U(count)):
+            out.value_column[value + entry] = entries.columns[first + entry]
+            out.value[value + entry] = entries.values[first + entry]
+        at, value = at + U(1), value + U(count)
+        split, leaf = split + U(node.is_split), leaf + U(not node.is_split)
+    ends[NODES], ends[SPLITS], ends[LEAVES], ends[VALUES] = at, split, leaf, value

@@ -1,0 +1,203 @@
+"""Features as ranks. Trees compare integers, so scale, tiny differences and infinities are alike.
+
+Columns are ranked once a fit, in groups that are then joined.
+"""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskforest.core.arrays.buffers import buffer
+from daskforest.core.jit import kernel, read_only
+from daskforest.core.tree.block import compressed_columns
+from daskforest.core.tree.table import FIELD, SPARSE_ZERO
+from daskforest.core.tree.thresholds import SortedValues
+
+_BATCH_VALUES = 2**16  # sorted at a time, to stay in cache
+_LEAST_COLUMNS = 8  # read and packed together, so that rows are passed over less often
+_TILE_ROWS = 256
+_TAG_ZERO = 2**61 + 2**52  # so that every tag has the bits of an ordinary positive float
+U = np.uint64
+
+
+class RankedColumns(NamedTuple):
+    ranks: Any  # rows of bytes, or SciPy's compressed columns
+    fields: np.ndarray
+
+    def rows(self, start: int, stop: int) -> "RankedColumns":
+        return RankedColumns(self.ranks[start:stop], self.fields)
+
+    def __sizeof__(self) -> int:
+        is_dense = isinstance(self.ranks, np.ndarray)
+        return self.ranks.nbytes if is_dense else 2 * self.ranks.data.nbytes
+
+
+def rank_columns(X: Any, first_feature: int = 0) -> tuple[RankedColumns, SortedValues]:
+    if not isinstance(X, np.ndarray):
+        return _rank_sparse(compressed_columns(X), first_feature)
+    n_rows, n_columns = X.shape
+    small, lows, spans, small_ranks = _small_integers(X)
+    others = np.setdiff1d(np.arange(n_columns), small, assume_unique=True)
+    width = max(1, (n_rows.bit_length() + 7) // 8)
+    packed = np.empty((n_rows, len(small) + width * len(others)), np.uint8)
+    packed[:, : len(small)] = small_ranks
+    n_small_values = int(spans.sum()) + len(spans)
+    dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+    values = np.empty(n_small_values + n_rows * len(others), dtype)
+    values[:n_small_values] = (lows[:, None] + np.arange(256))[np.arange(256) <= spans[:, None]]
+    counts = _rank_by_sorting(X, others, packed, width, values[n_small_values:])
+
+    fields, starts = np.zeros(n_columns, FIELD), np.zeros(n_columns, np.int64)
+    order, n_distinct = np.concatenate([small, others]), np.concatenate([spans + 1, counts])
+    fields["offset"][small] = np.arange(len(small))
+    fields["offset"][others] = np.arange(len(small), packed.shape[1], width)
+    fields["mask"][small], fields["mask"][others] = 255, 256**width - 1
+    fields["missing_rank"][order] = n_distinct
+    starts[order] = np.cumsum(n_distinct) - n_distinct
+    sorted_values = SortedValues(first_feature, starts, values[: n_distinct.sum()])
+    return RankedColumns(packed, fields), sorted_values
+
+
+def join_columns(pieces: Collection[RankedColumns]) -> RankedColumns:
+    """`pieces` is gone through twice, one at a time, since they may be read from disk."""
+    shapes = [(piece.ranks.shape, piece.fields.copy()) for piece in pieces]
+    if not len(shapes[0][1]):
+        from scipy.sparse import hstack
+
+        return RankedColumns(hstack([piece.ranks for piece in pieces], "csc"), shapes[0][1])
+    starts = np.cumsum([0, *(width for (_, width), _ in shapes)])
+    for start, (_, ours) in zip(starts, shapes, strict=False):
+        ours["offset"] += np.uint32(start)
+    fields = np.concatenate([ours for _, ours in shapes], dtype=FIELD).view(FIELD)
+    n_rows = shapes[0][0][0]
+    packed = np.zeros((n_rows, fields["offset"].max() + 4), np.uint8)  # a rank is read as 4 bytes
+    for start, piece in zip(starts, pieces, strict=False):
+        _copy_bytes(read_only(piece.ranks), packed, int(start))
+    return RankedColumns(packed, fields)
+
+
+@kernel
+def _copy_bytes(source: np.ndarray, out: np.ndarray, start: int) -> None:
+    for row in range(U(len(source))):
+        for byte in range(U(source.shape[1])):
+            out[row, U(start) + byte] = source[row, byte]
+
+
+def _rank_sparse(X: Any, first_feature: int) -> tuple[RankedColumns, SortedValues]:
+    """These columns' ranks share one scale, on which zero is SPARSE_ZERO."""
+    values, ranks = np.unique(np.append(X.data, 0.0), return_inverse=True)
+    X.data = (ranks[:-1] + (SPARSE_ZERO - ranks[-1])).astype(np.int32)
+    starts = np.full(X.shape[1], ranks[-1] - SPARSE_ZERO)
+    return RankedColumns(X, np.zeros(0, FIELD)), SortedValues(first_feature, starts, values)
+
+
+def _small_integers(X: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Whole numbers less than 256 apart need no sorting. Returns (columns, lows, spans, ranks)."""
+    head = X[:64].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        likely = (head == np.floor(head)).all(0) & (np.ptp(head, axis=0) < 256)
+        columns = np.flatnonzero(likely & (np.abs(head[0]) < 2**23))
+        if not len(columns):
+            return columns, np.empty(0), columns, np.empty((len(X), 0), np.uint8)
+        block = X if len(columns) == X.shape[1] else X[:, columns]
+        block = block if block.dtype.kind == "f" else block.astype(np.float32)
+        lows = np.floor(block.min(0))
+        ranks, exact = np.empty(block.shape, np.uint8), np.abs(lows) < 2**23
+        batch = max(1, _BATCH_VALUES // len(columns))
+        for start in range(0, len(block), batch):
+            rows = slice(start, start + batch)
+            ranks[rows] = block[rows] - lows
+            exact &= (ranks[rows] + lows == block[rows]).all(0)
+    ranks = ranks if exact.all() else ranks[:, exact]
+    return columns[exact], lows[exact].astype(np.float64), ranks.max(0).astype(np.int64), ranks
+
+
+def _rank_by_sorting(
+    X: np.ndarray, columns: np.ndarray, packed: np.ndarray, width: int, values: np.ndarray
+) -> np.ndarray:
+    """Write the columns' ranks to the last fields of `packed`, and their distinct values in turn
+    to `values`. Returns how many each has."""
+    # Sorting values that carry their row in their lowest bits is far quicker than an argsort.
+    batch, row_mask = max(1, _BATCH_VALUES // len(X)), 2 ** len(X).bit_length() - 1
+    group = max(batch, _LEAST_COLUMNS)
+    column_space = _space(min(group, len(columns)), len(X), values.dtype)
+    tag_space = _space(min(batch, len(columns)), len(X), np.int64)
+    counts, filled = np.empty(len(columns), np.int64), 0
+    for first in range(0, len(columns), group):
+        copies = _copy_columns(X, columns[first : first + group], column_space)
+        ranks = copies.view(np.uint32)  # each column's ranks take its place
+        for at in range(0, len(copies), batch):
+            ours = slice(at, at + batch)
+            tags = tag_space[: len(copies[ours])]
+            _tag_with_rows(copies[ours], row_mask, tags)
+            tags.view(np.float64).sort()  # quicker than as integers, and in the same order
+            if values.dtype != np.float32 or len(X) >= 2**27:
+                _mend_order(copies[ours], row_mask, tags)
+            out = ranks[ours], values[filled:], counts[first + at :]
+            filled += _number_values(copies[ours], row_mask, tags, out)
+        _pack(ranks, packed, packed.shape[1] - width * (len(columns) - first), width)
+    return counts
+
+
+def _space(n_columns: int, length: int, dtype: Any) -> np.ndarray:
+    """A large buffer goes back to the system when freed, and so adds nothing to a fit's peak."""
+    return buffer(n_columns * length, dtype=dtype)[: n_columns * length].reshape(n_columns, length)
+
+
+def _copy_columns(X: np.ndarray, columns: np.ndarray, space: np.ndarray) -> np.ndarray:
+    copies, tile = space[: len(columns)], len(X) if X.flags.f_contiguous else 16 * _TILE_ROWS
+    adjacent = columns[-1] - columns[0] < len(columns)
+    index = slice(columns[0], columns[-1] + 1) if adjacent else columns
+    for start in range(0, len(X), tile):
+        copies[:, start : start + tile] = X[start : start + tile, index].T
+    return copies
+
+
+@kernel
+def _tag_with_rows(copies: np.ndarray, row_mask: int, out: np.ndarray) -> None:
+    for j in range(U(len(copies))):
+        for row in range(U(copies.shape[1])):
+            value = copies[j, row]
+            bits = np.float64(abs(value)).view(np.int64)
+            ordered = 2**63 - 1 if value != value else -bits if value < 0 else bits
+            out[j, row] = (ordered >> 2) + _TAG_ZERO & ~row_mask | np.int64(row)
+
+
+def _mend_order(copies: np.ndarray, row_mask: int, tags: np.ndarray) -> None:
+    """Put right the values that differ only in the bits which their rows displaced."""
+    in_order = copies.take((tags & row_mask) + np.arange(0, copies.size, copies.shape[1])[:, None])
+    for j in np.flatnonzero((in_order[:, 1:] < in_order[:, :-1]).any(1)):
+        tags[j] = tags[j, in_order[j].argsort(kind="stable")]
+
+
+@kernel
+def _number_values(copies: np.ndarray, row_mask: int, tags: np.ndarray, out: tuple) -> int:
+    """All missing values share the rank after the highest value's."""
+    (ranks, values, counts), filled, n = out, 0, U(copies.shape[1])
+    for j in range(U(len(copies))):
+        ours, rows, column_ranks = values[filled:], tags[j], ranks[j]
+        for i in range(n):
+            ours[i] = copies[j, U(rows[i] & row_mask)] + np.float32(0)  # turns -0.0 into 0.0
+        last, rank = ours[0], U(0)
+        for i in range(n):
+            rank += U((ours[i] != last) & (last == last))
+            column_ranks[U(rows[i] & row_mask)], last = rank, ours[i]
+        counts[j] = np.int64(rank) + np.int64(last == last)
+        if rank + U(1) < n:  # close up the repeats
+            last, place = ours[0], U(0)
+            for i in range(U(1), n):
+                place, last = place + U(ours[i] != last), ours[i]
+                ours[place] = last
+        filled += counts[j]
+    return filled
+
+
+@kernel
+def _pack(ranks: np.ndarray, packed: np.ndarray, offset: int, width: int) -> None:
+    for start in range(0, len(packed), _TILE_ROWS):
+        for j in range(len(ranks)):
+            for byte in range(width):
+                place, shift = U(offset + j * width + byte), np.uint32(8 * byte)
+                for row in range(U(start), U(min(start + _TILE_ROWS, len(packed)))):
+                    packed[row, place] = np.uint8(ranks[U(j), row] >> shift & np.uint32(255))

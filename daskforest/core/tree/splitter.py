@@ -1,0 +1,82 @@
+"""Splitting one node: draw features, search them, and partition the rows by the best threshold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskforest.core.jit import step
+from daskforest.core.tree.block import BlockView
+from daskforest.core.tree.criteria.base import SumCriterion
+from daskforest.core.tree.features import (
+    DrawnFeatures,
+    Splitter,
+    draw_features,
+    list_varying,
+    measure_ranges,
+    rank_rows,
+    read_features,
+    return_features,
+)
+from daskforest.core.tree.leaves import LeafModel
+from daskforest.core.tree.nodes import NodeRows
+from daskforest.core.tree.partition import keep_missing_right, partition_rows
+from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
+from daskforest.core.tree.table import BATCH
+
+U = np.uint64
+
+
+class Parts(NamedTuple):
+    """One thread's instances of a recipe's parts, with their working space."""
+
+    criterion: SumCriterion
+    splitter: Splitter
+    search: HistogramSearch
+    leaves: LeafModel
+    features: DrawnFeatures
+    best: BestSplit
+
+
+@step
+def find_best_split(
+    parts: Parts,
+    problem: Problem,
+    view: BlockView,
+    rows: NodeRows,
+) -> None:
+    """Search `max_features` features, and then more, one by one, until one of them varies."""
+    splitter, space, seed = parts.splitter, parts.features, problem.node.seed
+    n_rows, n_drawn, any_varied = len(rows.ids), 0, False
+    best, max_features = parts.best.split[0], problem.rules.max_features
+    in_full = parts.search.reads_in_full(n_rows)
+    best.score = -1.0
+    view.table.enter(rows.ids, space.columns)
+    while n_drawn < len(space.pool) and (n_drawn < max_features or not any_varied):
+        stop = n_drawn + max(1, min(BATCH, max_features - n_drawn))
+        draw_features(seed, n_drawn, stop, space)
+        features = space.features[U(n_drawn) : U(stop)]
+        read_features(view, features, rows.ids, in_full, space.columns)
+        measure_ranges(view, splitter, features, n_rows, space)
+        n_listed = list_varying(splitter, seed, features, n_drawn, view.table.zero(), space)
+        drawn = space.drawn[: U(n_listed)]
+        best.is_loaded = False  # any earlier winner's ranks have been overwritten
+        if len(drawn):
+            rank_rows(splitter, drawn, space)
+            parts.search.run(problem, rows, drawn, space, view.table.is_sparse() and not in_full)
+            any_varied = True
+        n_drawn = stop
+    return_features(n_drawn, space)
+    best.is_loaded &= in_full or not view.table.is_sparse()
+
+
+@step
+def apply_best_split(
+    parts: Parts, view: BlockView, rows: NodeRows, children: NodeRows
+) -> tuple[int, int, int]:
+    best, drawn, space = parts.best.split[0], parts.best.drawn[0], parts.features
+    keep_missing_right(parts.splitter, best, drawn)
+    if not best.is_loaded:
+        space.features[0], drawn.column, drawn.slot = drawn.feature, 0, 0
+        read_features(view, space.features[:1], rows.ids, True, space.columns)
+        rank_rows(parts.splitter, parts.best.drawn, space)
+    return partition_rows(rows, space.ranks[U(drawn.slot)], best.rank, children)
