@@ -15,9 +15,9 @@ from unittest import mock
 
 import dask
 from cluster import local_cluster, print_table, seconds, two_classes
+from daskforest.core.cart.bagging import TrainingTable
 
 from daskforest import RandomForestClassifier
-from daskforest.core.cart.bagging import TrainingTable
 from daskforest.graph import replicated
 
 # The steps that are replaced: where each lives, and the units of work in one call.

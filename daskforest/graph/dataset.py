@@ -1,6 +1,6 @@
 """The encoded training rows, aligned in blocks and kept where the work is done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import cached_property, partial
 from itertools import accumulate, chain, pairwise
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
+from toolz import compose, identity
 
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import (
@@ -70,8 +71,20 @@ class Dataset:
             return _amend_blocks(original.blocks, *self.runner.persist([share(call, "weights")]))
         if self.whole is None:
             return self.runner.persist(self._blocks_from_source())
-        blocks = [share(rows, self.runner.parked("rows")) for rows in self.whole.cut(self.bounds)]
+        blocks = [share(rows, "rows") for rows in self.whole.cut(self.bounds)]
+        if self.runner.has_disk_cache:
+            blocks = self._keep_rows(identity, zip(blocks))
         return blocks if self.runner.client is None else self.runner.persist(blocks)
+
+    @property
+    def feature_blocks(self) -> list[Delayed]:
+        """Blocks with the right X, which are kept as they are."""
+        return self.blocks if self._amends is None else self._amends[0].feature_blocks
+
+    def _keep_rows(self, function: Callable, calls: Iterable[Sequence]) -> list[Delayed]:
+        if self.runner.has_disk_cache:  # so that ranking reads only the columns that it needs
+            function = compose(Rows.by_column, function)
+        return self.runner.on_disk("rows", function, calls)
 
     @cached_property
     def survey(self) -> Survey:
@@ -235,14 +248,14 @@ class Dataset:
         if (joined := join_tables(self._tables)) is not None:
             ranges = zip(self.bounds, joined.cut(self.bounds), strict=False)
             calls = [(start, *pieces) for start, pieces in ranges]
-            return tasks(self.runner.parked("rows"), _assemble_joined, calls)
+            return self._keep_rows(_assemble_joined, calls)
         no_pieces: list[list] = [[]] * (len(self.bounds) - 1)
         cuts = [no_pieces if table is None else table.cut(self.bounds) for table in self._tables]
         calls = [
             (start, [len(pieces) for pieces in tables], *(p for pieces in tables for p in pieces))
             for start, *tables in zip(self.bounds, *cuts, strict=False)
         ]
-        return tasks(self.runner.parked("rows"), assemble_rows, calls)
+        return self._keep_rows(assemble_rows, calls)
 
     def _population_bounds(self, replace: bool, unit: float) -> list:
         if not self.survey.weighted:

@@ -1,26 +1,37 @@
-"""Choosing between a copy of the table on every worker and a table that stays in blocks."""
+"""Choosing a plan, and the sizes of its tasks, from the table and the workers' memory."""
 
 from dataclasses import dataclass
+from math import ceil, log2
 
 import dask
 from dask.utils import format_bytes, parse_bytes
 
+from daskforest.core.tree.recipe import Recipe
 from daskforest.graph.workers import Capacity, local_memory
 
 TASK_MEMORY_KEY = "daskforest.task-memory"
-MOST_REPLICATED_ROWS = 1 << 30  # the grower numbers its nodes in 31 bits
+TREES_PER_TASK_KEY = "daskforest.trees-per-task"
+MOST_REPLICATED_ROWS = 1 << 30  # ranks have 31 bits
 SURELY_FITS = 1 << 28  # below this, asking the system about memory costs more than it is worth
 
-# Dask starts to spill at 0.6 of a worker's memory limit, and pauses the worker at 0.8.
-USABLE_SHARE = 0.6
-TABLE_COPIES = 4  # encoding holds the rows, their ranks in pieces and the joined ranks at once
-GROWER_ROW_BYTES = 200  # a thread's working space
-TASK_SHARE = 1 / 3  # of the usable memory; the rest holds shards, or rows that wait their turn
-MOST_TASK_BYTES = 1 << 29  # larger nodes are ranked no faster, and leave threads idle
-MOST_TREES = 128  # in flight
-SHARE_BYTES = 4  # for each row that a tree in flight has drawn
-LEAST_ROUND_BYTES = 1 << 25  # of answers, which are a fraction of that until they are merged
-WAVE_LOADS = 32  # a wave costs a pass over the table, and tasks as the square of its loads
+USABLE_SHARE = 0.75  # Dask pauses a worker at 0.8 of its memory limit
+PROCESS_BYTES = 300_000_000  # Python, its libraries and a grower
+THREAD_ROW_BYTES = 24  # a thread's sample, and its large nodes' rows
+RANKING_VALUE_BYTES = 24  # while a column is sorted
+DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted values
+
+# A tree's work is counted in rows x features tried x depth. A task gets at least 50 times the work
+# that scheduling it costs.
+THREAD_TASK_WORK = 20_000_000
+CLUSTER_TASK_WORK = 120_000_000
+SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
+RANKED_IN_A_TASK = 1 << 16  # values, in about the time that it takes to schedule
+
+TASK_SHARE = 1 / 6  # of a thread's usable memory: its rows, those joined, and the next task's
+TASK_BYTES = 1 << 25, 1 << 28  # fewer are not worth a task; more would leave threads idle
+MOST_TREES = 128  # whose upper nodes are split together
+SAMPLE_ROW_BYTES = 10  # a row and its weight, before and after a split
+TASKS_A_PASS = 16  # at least, if each pass reads the table from disk
 
 
 @dataclass(frozen=True)
@@ -32,17 +43,6 @@ class Plan:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.reason}"
-
-
-@dataclass(frozen=True)
-class ShardSizes:
-    """The most that the sharded plan takes on at a time."""
-
-    task_rows: int  # gathered by one task
-    shard_rows: int
-    round_bytes: int  # of the answers to one pass
-    wave_loads: int  # tasks whose rows are gathered in one pass
-    trees: int
 
 
 def configured_task_memory() -> int | None:
@@ -58,27 +58,6 @@ def configured_task_memory() -> int | None:
     return n_bytes
 
 
-def shard_sizes(n_rows: int, table_bytes: int, drawn_rows: int, capacity: Capacity) -> ShardSizes:
-    row_bytes = table_bytes / n_rows
-    task_rows = _rows_in_a_task(capacity, row_bytes, _working_bytes(1, row_bytes, 1))
-    shard_rows = _rows_in_a_task(capacity, row_bytes, 1.5 * row_bytes)  # with its sums
-    round_bytes = max(int(task_rows * row_bytes), LEAST_ROUND_BYTES)
-    # Two waves of rows are in flight, which take about half the table's bytes. So do the trees'
-    # shares, unless that would leave threads or memory idle.
-    wave_loads = max(min(n_rows // (4 * task_rows), WAVE_LOADS), 2 * capacity.n_threads)
-    room = max(table_bytes // 2, (capacity.total_memory or 0) // 20, round_bytes)
-    to_fill_a_wave = -(-wave_loads * task_rows // n_rows)
-    trees = max(min(room // (SHARE_BYTES * drawn_rows), MOST_TREES), to_fill_a_wave)
-    return ShardSizes(task_rows, shard_rows, round_bytes, wave_loads, trees)
-
-
-def _rows_in_a_task(capacity: Capacity, row_bytes: float, working_row_bytes: float) -> int:
-    if configured := configured_task_memory():
-        return min(max(int(configured / row_bytes), 1), MOST_REPLICATED_ROWS)
-    usable = USABLE_SHARE * (capacity.worker_memory or local_memory()) / capacity.worker_threads
-    return max(int(min(TASK_SHARE * usable, MOST_TASK_BYTES) / working_row_bytes), 1)
-
-
 def choose_plan(n_rows: int, table_bytes: int, capacity: Capacity, on_cluster: bool) -> Plan:
     table = f"the encoded table is {format_bytes(table_bytes)}"
     if n_rows > MOST_REPLICATED_ROWS:
@@ -87,8 +66,8 @@ def choose_plan(n_rows: int, table_bytes: int, capacity: Capacity, on_cluster: b
         needed: float = table_bytes
         need, room = table, f"{TASK_MEMORY_KEY} allows a task"
     elif capacity.worker_memory is not None:
-        needed = _working_bytes(n_rows, table_bytes, capacity.worker_threads)
-        limit = int(USABLE_SHARE * capacity.worker_memory)
+        needed = table_bytes + THREAD_ROW_BYTES * n_rows * capacity.worker_threads
+        limit = _usable_memory(capacity)
         need = f"{table} and a copy takes {format_bytes(int(needed))} to work on"
         room = f"is usable on a worker of {format_bytes(capacity.worker_memory)}"
     else:
@@ -98,8 +77,99 @@ def choose_plan(n_rows: int, table_bytes: int, capacity: Capacity, on_cluster: b
     return Plan(kind, f"{need}, {verb} the {format_bytes(limit)} that {room}")
 
 
-def _working_bytes(n_rows: int, table_bytes: float, n_threads: int) -> float:
-    return TABLE_COPIES * table_bytes + GROWER_ROW_BYTES * n_rows * n_threads
+def _usable_memory(capacity: Capacity) -> int:
+    memory = capacity.worker_memory or local_memory()
+    return int(USABLE_SHARE * max(memory - PROCESS_BYTES, memory / 4))
+
+
+def count_tree_tasks(recipe: Recipe, n_trees: int, capacity: Capacity, on_cluster: bool) -> int:
+    if (size := dask.config.get(TREES_PER_TASK_KEY, None)) is not None:
+        if type(size) is not int or size < 1:
+            raise ValueError(f"{TREES_PER_TASK_KEY} must be an int of at least 1, not {size!r}.")
+        return ceil(n_trees / size)
+    n_rows, settings, n_threads = _drawn_rows(recipe), recipe.settings, capacity.n_threads
+    depth = min(log2(n_rows + 1), settings.max_depth or 64)
+    work = n_trees * n_rows * (settings.max_features + 2) * depth
+    if on_cluster:
+        # With more than two tasks a thread the scheduler queues them, and hands each to the
+        # first free worker: also to one that joins late, or has no copy of the table yet.
+        task_work = max(CLUSTER_TASK_WORK, SCHEDULER_WORK * n_threads)
+        rounds = max(ceil(work / (task_work * n_threads)), 4)
+    else:
+        rounds = ceil(work / (THREAD_TASK_WORK * n_threads))
+    return min(rounds * n_threads, n_trees)
+
+
+def _drawn_rows(recipe: Recipe) -> int:
+    return min(recipe.sampling.n_draws or recipe.shape.n_rows, recipe.shape.n_rows)
+
+
+def count_column_groups(n_values: int, n_features: int, capacity: Capacity) -> int:
+    """Enough to share the ranking among threads, and few enough columns each to fit a task."""
+    n_tasks = min(ceil(n_values / RANKED_IN_A_TASK), capacity.n_threads)
+    if capacity.worker_memory is not None:
+        column_bytes, usable = RANKING_VALUE_BYTES * n_values / n_features, _usable_memory(capacity)
+        if column_bytes > usable:
+            needed = int(column_bytes / USABLE_SHARE + PROCESS_BYTES)
+            raise MemoryError(
+                f"Ranking one column takes {format_bytes(int(column_bytes))}, but only "
+                f"{format_bytes(usable)} is usable on the smallest worker. Use workers of "
+                f"{format_bytes(needed)}, or at most {usable // RANKING_VALUE_BYTES:,} rows."
+            )
+        room = usable / capacity.worker_threads / 2
+        n_tasks = max(n_tasks, ceil(n_features / max(room // column_bytes, 1)))
+    return max(min(n_tasks, n_features), 1)
+
+
+@dataclass(frozen=True)
+class ShardSizes:
+    """The most that the sharded plan takes on at a time."""
+
+    subtree_rows: int  # of a node whose rows are gathered
+    task_rows: int  # of all the subtrees that one task grows in turn
+    tasks_a_pass: int  # whose rows are gathered in one pass over the shards
+    gathers_a_pass: int  # tasks that make that pass
+    trees: int
+
+
+def shard_sizes(recipe: Recipe, table_bytes: int, capacity: Capacity, on_disk: bool) -> ShardSizes:
+    row_bytes, n_threads = table_bytes / recipe.shape.n_rows, capacity.n_threads
+    room = TASK_SHARE * _usable_memory(capacity) / capacity.worker_threads
+    subtree_bytes = configured_task_memory() or min(room, TASK_BYTES[1])
+    task_bytes = max(subtree_bytes, min(room, TASK_BYTES[0]))
+    tasks_a_pass = max(2 * n_threads, TASKS_A_PASS * on_disk)
+    trees = int(room * n_threads // (SAMPLE_ROW_BYTES * _drawn_rows(recipe) * 0.632))
+    return ShardSizes(
+        subtree_rows=min(ceil(subtree_bytes / row_bytes), MOST_REPLICATED_ROWS),
+        task_rows=ceil(task_bytes / row_bytes),
+        tasks_a_pass=tasks_a_pass,
+        gathers_a_pass=tasks_a_pass if on_disk else n_threads,
+        trees=max(min(2 * trees, MOST_TREES), 1),
+    )
+
+
+def check_disk_room(table_bytes: int, room: float) -> None:
+    if DISK_COPIES * table_bytes > room:
+        raise MemoryError(
+            f"Training on this table takes about {format_bytes(DISK_COPIES * table_bytes)} of the "
+            f"workers' memory and disks, but they have room for {format_bytes(int(room))}: enough "
+            f"for {room / (DISK_COPIES * table_bytes):.0%} of the rows. Add workers, or give them a "
+            "local_directory with more room."
+        )
+
+
+def check_threads_fit(n_rows: int, table_bytes: int, n_threads: int) -> None:
+    ranked, per_thread = 2 * table_bytes, THREAD_ROW_BYTES * n_rows
+    if (needed := ranked + n_threads * per_thread) > SURELY_FITS and needed > (
+        free := local_memory()
+    ):
+        n_jobs = (free - ranked) // per_thread
+        raise MemoryError(
+            f"Training on {n_threads} threads takes {format_bytes(needed)}, but "
+            f"{format_bytes(free)} is free. "
+            + (f"Set n_jobs={n_jobs}, or start" if n_jobs > 0 else "Start")
+            + " a dask.distributed Client: even a LocalCluster keeps the table on disk."
+        )
 
 
 def check_fits_locally(table_bytes: int) -> None:

@@ -1,115 +1,115 @@
-"""The replicated plan: the ranked table is one key, and a tree is one task."""
+"""The replicated plan: the ranked table is one key, and a bootstrap and its tree are one task."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
-from math import ceil, log2, sqrt
-from operator import getitem
+from dataclasses import dataclass, field
+from itertools import cycle, pairwise
+from operator import itemgetter
 from typing import Any
+from uuid import uuid4
 
+import dask
 import numpy as np
 from dask.delayed import Delayed
 
 from daskforest import __version__
-from daskforest.core.cart.bagging import TrainingTable
-from daskforest.core.cart.ranking import join_packed, join_scales, rank_columns, rank_table
-from daskforest.core.cart.ranks import RankedTable
-from daskforest.core.tree.sampling import Population, Sampler, Sampling
-from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.block import Block, unranked
+from daskforest.core.tree.fit import fit_trees
+from daskforest.core.tree.grower import GrowerPool
+from daskforest.core.tree.ranking import RankedColumns, join_columns
+from daskforest.core.tree.recipe import Recipe
+from daskforest.core.tree.sampling import Sampler
 from daskforest.core.tree.structure import Tree
-from daskforest.graph.blocks import join_rows
+from daskforest.core.tree.thresholds import SortedValues
+from daskforest.graph.blocks import is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
+from daskforest.graph.plan import count_tree_tasks
+from daskforest.graph.ranking import rank_blocks, take_labels
 from daskforest.graph.rows import Rows, join_labels
-from daskforest.graph.tasks import in_groups, task, tasks
+from daskforest.graph.tasks import Inputs, even_bounds, share, task
 from daskforest.graph.workers import check_version
 
-RANK_CELLS = 1 << 16  # ranked in about the time that a task takes to schedule
 
-# A tree's work is counted in rows x features tried x depth. A task gets at least 50 times the work
-# that scheduling it costs.
-THREAD_TASK_WORK = 12_000_000
-CLUSTER_TASK_WORK = 90_000_000
-SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
+@dataclass(frozen=True, eq=False)
+class TrainingTable:
+    block: Block
+    sampler: Sampler
+    values: list[SortedValues]  # unless they wait on disk
+    growers: GrowerPool = field(default_factory=GrowerPool)
+
+    def __sizeof__(self) -> int:
+        return self.block.__sizeof__() + sum(some.__sizeof__() for some in self.values)
 
 
-class ReplicatedGrower:
-    def __init__(self, data: Dataset, sampling: Sampling) -> None:
-        self._runner = data.runner
-        self._rows_per_tree = min(sampling.n_draws or data.n_rows, data.n_rows)
-        (self._table,) = data.runner.persist([_training_table(data, sampling)])
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    keep: Callable[[list[Tree]], list]
+    version: str = __version__
+
+
+def grow_trees(table: TrainingTable, job: Job, seeds: Sequence[int], *values_on_disk: Any) -> list:
+    """The tree task: for each seed, draw a sample and grow a tree on it."""
+    check_version(__version__, "A worker", wanted=job.version)  # it may have joined late
+    values = table.values or Inputs(values_on_disk)
+    with table.growers.borrow(job.recipe) as grower:
+        trees = fit_trees(grower, table.block, table.sampler, values, seeds)
+    return job.keep(trees)
+
+
+class ReplicatedPlan:
+    def __init__(self, data: Dataset, recipe: Recipe) -> None:
+        self._runner = runner = data.runner
+        in_place = data.whole is not None and runner.client is None
+        blocks: list = [data.whole] if in_place else data.feature_blocks
+        labels = take_labels([data.whole] if in_place else data.blocks, recipe.settings)
+        columns, values = blocks, list[Delayed]()
+        if recipe.splitter.is_ranked:
+            columns, values = rank_blocks(data, blocks)
+        # One key if it can be: Dask spreads tasks evenly only if they have few inputs.
+        in_memory, on_disk = ([], values) if runner.has_disk_cache else (values, [])
+        inputs = Inputs(columns), Inputs(labels), Inputs(in_memory)
+        table = task("training-table", _make_table, recipe, *inputs)
+        self._table, *self._values = runner.persist([table, *on_disk])
 
     def grow(
-        self,
-        settings: TreeSettings,
-        keys: Sequence[int],
-        on_trees: Callable[[list], None],
-        keep: Callable[[list[Tree]], list],
+        self, recipe: Recipe, seeds: Sequence[int], keep: Callable, on_trees: Callable[[list], None]
     ) -> list:
-        bounds = _even_bounds(len(keys), self._count_tasks(settings, len(keys)))
-        calls = [(self._table, settings, keys[a:b], keep, __version__) for a, b in pairwise(bounds)]
-        grown = self._runner.watch(tasks("grow-trees", _grow, calls), on_trees)
-        return [tree for trees in grown for tree in trees]
-
-    def _count_tasks(self, settings: TreeSettings, n_trees: int) -> int:
-        depth = min(log2(self._rows_per_tree + 1), settings.max_depth or 64)
-        work = n_trees * self._rows_per_tree * (settings.max_features + 2) * depth
-        n_threads = self._runner.capacity.n_threads
-        if self._runner.client is None:
-            rounds = ceil(work / (THREAD_TASK_WORK * n_threads))
-        else:
-            # With more than two tasks a thread the scheduler queues them, and hands each to the
-            # first free worker: also to one that joins late, or has no copy of the table yet.
-            task_work = max(CLUSTER_TASK_WORK, SCHEDULER_WORK * n_threads)
-            rounds = max(ceil(work / (task_work * n_threads)), 4)
-        return min(rounds * n_threads, n_trees)
+        runner = self._runner
+        n_tasks = count_tree_tasks(recipe, len(seeds), runner.capacity, runner.client is not None)
+        job, name = share(Job(recipe, keep), "recipe"), f"grow-trees-{uuid4().hex}"
+        # Tasks that the scheduler does not queue would all start where the table is.
+        is_queued = n_tasks > 2 * runner.capacity.n_threads and not self._values
+        places = cycle([None] if is_queued else runner.thread_places())
+        grown = []
+        for number, (start, stop) in enumerate(pairwise(even_bounds(len(seeds), n_tasks))):
+            place = next(places)
+            with dask.annotate(**{"workers": place, "allow_other_workers": True} if place else {}):
+                arguments = self._table, job, seeds[start:stop], *self._values
+                grown.append(_delayed_grow_trees(*arguments, dask_key_name=(name, number)))
+        return [tree for trees in runner.watch(grown, on_trees) for tree in trees]
 
 
-def _training_table(data: Dataset, sampling: Sampling) -> Delayed:
-    """One key: Dask spreads tasks evenly only if they have few inputs."""
-    runner = data.runner
-    in_place = data.whole is not None and runner.client is None
-    blocks: list = [data.whole] if in_place else data.blocks
-    # More groups of columns share the ranking more widely, but each costs a task for every block.
-    worthwhile = ceil(sqrt(data.n_rows * data.n_features / len(blocks) / RANK_CELLS))
-    n_groups = min(worthwhile, data.n_features, runner.capacity.n_threads)
-    labels = tasks("take-labels", Rows.labels, zip(blocks))
-    if data.survey.sparse or n_groups == 1:
-        ranked = task("rank", _rank_whole, *blocks)
+_delayed_grow_trees = dask.delayed(grow_trees, pure=False)
+
+
+def _make_table(
+    recipe: Recipe, columns: Inputs, labels: Sequence[Rows], values: Sequence[SortedValues]
+) -> TrainingTable:
+    if recipe.splitter.is_ranked:
+        X = join_columns(columns.map(itemgetter(0)))
     else:
-        spans = list(pairwise(_even_bounds(data.n_features, n_groups)))
-        calls = [(block, *span) for span in spans for block in blocks]
-        columns = tasks("take-columns", _take_columns, calls)
-        groups = in_groups(columns, len(blocks))
-        pieces = tasks("rank", _rank_columns, groups)
-        packed, scales = (tasks("take-ranks", getitem, [(p, i) for p in pieces]) for i in (0, 1))
-        octets = task("join-ranks", join_packed, data.n_rows, *packed)
-        ranked = task("join-scales", join_scales, octets, *scales)
-    return task("training-table", _pack, ranked, sampling, *labels)
+        X = RankedColumns(_join_values(columns), None)
+    rows = Rows(join_rows(*(one.X for one in labels)), *join_labels(*map(Rows.labels, labels)), 0)
+    block = Block(*X, rows.X, recipe.criterion.encode(rows.y, recipe.settings))
+    return TrainingTable(block, rows.sampler(recipe.sampling, 0), list(values))
 
 
-def _even_bounds(n_items: int, n_parts: int) -> list[int]:
-    return [n_items * number // n_parts for number in range(n_parts + 1)]
-
-
-def _take_columns(rows: Rows, start: int, stop: int) -> np.ndarray:
-    return rows.X[:, start:stop]
-
-
-def _rank_whole(*blocks: Rows) -> RankedTable:
-    return rank_table(join_rows(*(rows.X for rows in blocks)))
-
-
-def _rank_columns(*pieces: np.ndarray) -> Any:
-    return rank_columns(join_rows(*pieces))
-
-
-def _pack(ranked: RankedTable, sampling: Sampling, *labels: tuple) -> TrainingTable:
-    y, weights, groups = join_labels(*labels)
-    population = Population(len(y), weights, groups, classes=y[:, 0])
-    return TrainingTable(ranked, y, Sampler(sampling, population))
-
-
-def _grow(
-    table: TrainingTable, settings: TreeSettings, keys: Sequence[int], keep: Callable, version: str
-) -> list:
-    check_version(__version__, "A worker", wanted=version)  # it may have joined after the check
-    return keep(table.grow_trees(settings, keys))
+def _join_values(blocks: Sequence[Rows]) -> Any:
+    shapes = [(rows.X.shape, rows.X.dtype) for rows in blocks]
+    if len(blocks) == 1 or is_sparse(blocks[0].X):
+        return unranked(join_rows(*(rows.X for rows in blocks)))
+    n_rows, dtype = sum(n for (n, _), _ in shapes), np.result_type(*(kind for _, kind in shapes))
+    X = np.empty((n_rows, shapes[0][0][1]), dtype)
+    for rows in blocks:  # one at a time, since they may be read from disk
+        X[rows.first_row :][: len(rows)] = rows.X
+    return X

@@ -1,7 +1,7 @@
 """One block of encoded training rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -79,6 +79,9 @@ class Rows:
         for rows in starmap(slice, pairwise(bounds)):
             weights, groups = (None if t is None else t[rows] for t in (self.weights, self.groups))
             yield Rows(X[rows], self.y[rows], weights, groups, self.first_row + rows.start)
+
+    def by_column(self) -> "Rows":
+        return self if is_sparse(self.X) else replace(self, X=np.asfortranarray(self.X))
 
     def part_of(self, column: np.ndarray) -> np.ndarray:
         """This block's entries of an array with one for each row of the table."""

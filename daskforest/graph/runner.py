@@ -1,10 +1,10 @@
 """Running delayed tasks: on the active cluster if there is one, otherwise on Dask's threads."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 from typing import Any, Self
 
@@ -12,14 +12,16 @@ import dask
 import dask.threaded
 from dask.base import get_scheduler
 from dask.delayed import Delayed
+from toolz import compose
 
 from daskforest.graph import workers
+from daskforest.graph.plan import check_disk_room
 from daskforest.graph.progress import Progress
-from daskforest.graph.tasks import as_delayed, graph_of, share
+from daskforest.graph.tasks import as_delayed, graph_of, share, tasks
 
 # A local table is sent inside the graph on purpose, and once: see `share`.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
-PARKED_SHARE = 0.1  # of the cluster's memory
+DISK_CACHE_SHARE = 0.1  # of a worker's memory
 
 
 class Runner:
@@ -35,7 +37,7 @@ class Runner:
         self._n_jobs, self._lazy = n_jobs, lazy
         self._kept: dict[Any, Any] = {}  # futures, by key
         self._exit_stack = ExitStack()
-        self._parking_mark = ""
+        self._cache_name, self.has_disk_cache = "", False
 
     def __enter__(self) -> Self:
         if not workers.inside_worker():
@@ -86,21 +88,54 @@ class Runner:
             for one in kept:
                 self._kept.pop(one.key).release()
 
+    def wait(self, kept: Sequence[Delayed]) -> None:
+        """Until those results of `persist` that are still kept have been computed."""
+        if futures := [self._kept[one.key] for one in kept if one.key in self._kept]:
+            from distributed import wait
+
+            wait(futures)
+
+    def thread_places(self) -> Sequence[str | None]:
+        """The worker of each thread there is now, with all workers' first threads first."""
+        if self.client is None:
+            return [None] * self.capacity.n_threads
+        counts = self.client.nthreads().items()
+        threads = sorted((number, worker) for worker, count in counts for number in range(count))
+        return [worker for _, worker in threads] or [None]
+
     def expect(self, table_bytes: int) -> None:
-        """If Dask would spill so large a table, have the workers park what is `parked` instead."""
-        if self.client is None or self._parking_mark:
+        """If Dask might spill so large a table, open a cache for the results of `on_disk`."""
+        if self.client is None or self.has_disk_cache:
             return
-        if table_bytes > PARKED_SHARE * (self.capacity.total_memory or inf):
-            from daskforest.graph.parking import Parking
+        if table_bytes > DISK_CACHE_SHARE * (self.capacity.worker_memory or inf):
+            from daskforest.graph.disk_cache import DiskCache
 
-            parking = Parking()
-            self._parking_mark = f"-{parking.mark}"
-            self._exit_stack.callback(_tell, self.client.unregister_worker_plugin, parking.name)
-            _tell(self.client.register_plugin, parking)
+            check_disk_room(table_bytes, workers.room_for_results(self.client))
+            cache = DiskCache()
+            self._cache_name, self.has_disk_cache = cache.name, True
+            self._exit_stack.callback(_tell, self.client.unregister_worker_plugin, cache.name)
+            _tell(self.client.register_plugin, cache)
 
-    def parked(self, name: str) -> str:
-        """The name for tasks whose results are large, and wait long for their turn."""
-        return name + self._parking_mark
+    def on_disk(
+        self,
+        name: str,
+        function: Callable,
+        calls: Iterable[Sequence],
+        places: Sequence[str | None] = (),
+        spread: bool = False,
+    ) -> list[Delayed]:
+        """`tasks` whose results are large, and wait long for their turn."""
+        if self.has_disk_cache:
+            from daskforest.graph.disk_cache import write_to_disk
+
+            name += self._cache_name.removeprefix("daskforest")
+            function = compose(partial(write_to_disk, self._cache_name), function)
+        return tasks(name, function, calls, self._first_places if spread else places)
+
+    @cached_property
+    def _first_places(self) -> Sequence[str | None]:
+        self.capacity  # noqa: B018 - waits for a first worker
+        return self.thread_places()
 
     def _submit(self, tasks: Sequence[Delayed]) -> list:
         self.capacity  # noqa: B018 - a worker that lacks the package is named before it is used

@@ -1,147 +1,270 @@
-"""The sharded plan: the table stays in shards, and only sums and small nodes' rows travel."""
+"""The sharded plan: the ranked table stays in shards, and only sums and small nodes' rows travel.
 
+Trees grow in batches. First their upper nodes are split, in rounds of questions to the shards.
+Then each subtree's rows are gathered in one task and grown there. Each thread of the cluster has
+one group of shards, so the number of tasks follows the cluster rather than the table.
+"""
+
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import cycle
+from math import ceil
+from operator import add, attrgetter
 from typing import Any
 
+import numpy as np
 from dask.delayed import Delayed
 
-from daskforest import __version__
-from daskforest.core.cart.drafts import Draft
-from daskforest.core.sharded import shares
-from daskforest.core.sharded.branches import Nursery
-from daskforest.core.sharded.reading import Block
-from daskforest.core.sharded.shares import Answer, NodeId, Shares
-from daskforest.core.sharded.trunk import Shape, Trunk, Trunks
-from daskforest.core.tree.sampling import Sampling
-from daskforest.core.tree.settings import TreeSettings
-from daskforest.core.tree.structure import Tree
+from daskforest.core.tree.block import Block
+from daskforest.core.tree.categories import (
+    order_categories,
+    orderable_features,
+    sum_responses,
+    survey_targets,
+)
+from daskforest.core.tree.recipe import Recipe
+from daskforest.core.tree.reweighting import balance, label_weights
+from daskforest.core.tree.sampling import Sample
+from daskforest.core.tree.stopping import make_rules
+from daskforest.core.tree.upper_nodes import TreeContext
+from daskforest.graph import shards
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.gathering import Gathered, Load, gather, pack_loads, select
 from daskforest.graph.plan import TASK_MEMORY_KEY, shard_sizes
-from daskforest.graph.rows import Rows
-from daskforest.graph.shards import make_shards
-from daskforest.graph.tasks import in_groups, merged, share, tasks
-from daskforest.graph.workers import check_version
+from daskforest.graph.ranking import rank_blocks, take_labels
+from daskforest.graph.shards import Job, NodeId
+from daskforest.graph.tasks import (
+    MERGE_WIDTH,
+    Inputs,
+    in_even_groups,
+    in_groups,
+    share,
+    task,
+    tasks,
+)
 
-Branches = dict[NodeId, Draft | Tree]
+ROUNDS_AT_ONCE = 4  # a depth of the trees, as a rule. The client is asked in between.
 
 
-class ShardedGrower:
-    def __init__(self, data: Dataset, sampling: Sampling, settings: TreeSettings) -> None:
-        _check_supported(data, settings)
-        self._runner, self._sampling, survey = data.runner, sampling, data.survey
-        drawn = min(sampling.n_draws or data.n_rows, data.n_rows)
-        sizes = shard_sizes(data.n_rows, survey.table_bytes, drawn, data.runner.capacity)
-        self._sizes = sizes
-        self._shape = Shape(data.n_rows, data.n_features, survey.n_outputs, sizes.task_rows)
-        shards, tickets = make_shards(data, sizes.shard_rows), data.offsets(sampling)
-        self._shards, self._tickets = list(shards.values()), [tickets[first] for first in shards]
+class ShardedPlan:
+    def __init__(self, data: Dataset, recipe: Recipe) -> None:
+        if not recipe.search.adds_up_blocks:
+            raise ValueError(
+                f'criterion="{recipe.settings.criterion}" needs the whole table on every worker, '
+                'and this one is too large for that. Use criterion="squared_error", fewer rows or '
+                f"workers with more memory, or raise Dask's config key {TASK_MEMORY_KEY} above the "
+                f"table's {data.survey.table_bytes} bytes."
+            )
+        self._runner = runner = data.runner
+        self._sizes = shard_sizes(
+            recipe, data.survey.table_bytes, runner.capacity, runner.has_disk_cache
+        )
+        numbers = in_even_groups(range(len(data.blocks)), runner.capacity.n_threads)
+        self._places = runner.thread_places()[: len(numbers)]
+        labels, offsets = take_labels(data.blocks, recipe.settings), data.offsets(recipe.sampling)
+        pairs, values = list[Delayed](), list[Delayed]()
+        if recipe.splitter.is_ranked:
+            pairs, values = rank_blocks(data, data.feature_blocks)
+        made = []
+        for group, place in zip(numbers, cycle(self._places), strict=False):
+            start, stop = data.bounds[group[0]], data.bounds[group[-1] + 1]
+            calls = [(pair, start, stop) for pair in pairs]
+            ranks = Inputs(runner.on_disk("take-ranks", _take_ranks, calls, spread=True))
+            columns = [ranks if pairs else data.feature_blocks[b] for b in group]
+            arguments = [
+                (recipe, labels[b], offsets[b], ours, data.bounds[b] - start)
+                for b, ours in zip(group, columns, strict=True)
+            ]
+            made += runner.on_disk("shards", shards.make_shard, arguments, places=[place])
+        kept = runner.persist([*made, *values])
+        self._groups = [[kept[b] for b in group] for group in numbers]
+        values, n_places = kept[len(made) :], min(len(values), runner.capacity.n_threads)
+        self._values = [Inputs(values[first::n_places]) for first in range(n_places)]
 
     def grow(
-        self,
-        settings: TreeSettings,
-        keys: Sequence[int],
-        on_trees: Callable[[list], None],
-        keep: Callable[[list[Tree]], list],
+        self, recipe: Recipe, seeds: Sequence[int], keep: Callable, on_trees: Callable[[list], None]
     ) -> list:
-        trees: list = []
-        tick = partial(on_trees, [])  # keeps the progress bar alive until a tree is done
-        most_rows = min(self._shape.task_rows, self._shape.n_rows)
-        (nursery,) = self._runner.persist([share(Nursery(settings, most_rows), "nursery")])
-        for batch in in_groups(list(keys), self._sizes.trees):
-            trunks, held = self._grow_trunks(settings, batch, tick)
-            waves, branches = self._grow_buds(nursery, trunks, held), Branches()
-            for trunk in trunks:
-                while any(bud.place not in branches for bud in trunk.buds):
-                    branches.update(next(waves))
-                    tick()
-                tree = trunk.finish({b.place[1]: branches.pop(b.place) for b in trunk.buds})
-                trees += keep([tree])
-                on_trees(trees[-1:])
-            self._runner.release(held)
-        self._runner.release([nursery])
+        runner, trees = self._runner, list[Any]()
+        (job,) = runner.persist([share(Job(recipe, keep), "recipe")])
+        for batch in in_even_groups(seeds, ceil(len(seeds) / self._sizes.trees)):
+            held, contexts = self._draw_samples(recipe, batch)
+            upper = task("start-trees", shards.start_trees, job, contexts, self._sizes.subtree_rows)
+            upper, held, sizes = self._split_upper_nodes(job, upper, held, partial(on_trees, []))
+            for finished in self._grow_subtrees(job, upper, held, sizes, len(batch)):
+                trees += finished
+                on_trees(finished)
+            runner.release([upper, *held])
+        runner.release([job])
         return trees
 
-    def _grow_trunks(
-        self, settings: TreeSettings, keys: Sequence[int], tick: Callable[[], None]
-    ) -> tuple[list[Trunk], list[Delayed]]:
-        """Returns the trunks, and each shard's shares of the nodes below them."""
-        runner, placed = self._runner, zip(self._shards, self._tickets, strict=True)
-        calls = [(shard, self._sampling, ticket, keys) for shard, ticket in placed]
-        held = runner.persist(tasks(runner.parked("draw-sample_record"), _draw_shares, calls))
-        trunks, answers = Trunks(keys, settings, self._shape), dict[NodeId, Answer]()
-
-        def visit(name: str, function: Callable, orders: list) -> list[Delayed]:
-            shared = share(orders, "nodes")
-            pairs = zip(self._shards, held, strict=True)
-            return tasks(name, _visit, [(function, settings, *pair, shared) for pair in pairs])
-
-        while True:
-            moves, questions = trunks.next_round(answers, self._sizes.round_bytes)
-            if moves:
-                moved = visit(runner.parked("move-rows"), shares.make_moves, moves)
-                earlier, held = held, runner.persist(moved)
-                runner.release(earlier)
-            if not questions:
-                return trunks.trees, held
-            parts = visit("sum-nodes", shares.answer_all, questions)
-            (answers,) = runner.compute([merged("merge-sums", shares.merge_answers, parts)])
-            tick()
-
-    def _grow_buds(
-        self, nursery: Delayed, trunks: list[Trunk], held: list[Delayed]
-    ) -> Iterator[Branches]:
-        """The branches of each wave of buds. The next wave is started first, so no thread waits."""
-        loads = [load for trunk in trunks for load in pack_loads(trunk.buds, self._shape.task_rows)]
-        started: list[list[Delayed]] = []
-        waves = in_groups(loads, self._sizes.wave_loads)
-        while waves or started:
-            while waves and len(started) < 2:
-                started.append(self._start_wave(nursery, held, waves.pop(0)))
-            grown = self._runner.compute(wave := started.pop(0))
-            self._runner.release(wave)
-            yield {place: branch for branches in grown for place, branch in branches.items()}
-
-    def _start_wave(
-        self, nursery: Delayed, held: list[Delayed], loads: list[Load]
+    def _over_groups(
+        self, name: str, function: Callable, before: tuple, held: Sequence, *after: Any
     ) -> list[Delayed]:
-        # Dealt in a graph of their own, or Dask would read each spilled bundle once for each load.
-        pieces = self._runner.persist(gather(self._runner, self._shards, held, loads))
-        # Dask runs a task only where one of its inputs is, so each load is an input too: as a task
-        # of its own it goes to an idle worker, even one that holds no shard.
-        spread = tasks("nodes", list, zip(loads))
-        by_load = zip(spread, in_groups(pieces, len(pieces) // len(loads)), strict=True)
-        calls = [(load, nursery, __version__, *parts) for load, parts in by_load]
-        grown = self._runner.persist(tasks("grow-nodes", _grow_load, calls))
-        self._runner.release(pieces)
-        return grown
+        pairs = zip(self._groups, held, strict=True)
+        calls = [(*before, Inputs(group), ours, *after) for group, ours in pairs]
+        return tasks(name, function, calls, self._places)
 
+    def _draw_samples(self, recipe: Recipe, seeds: Sequence[int]) -> tuple[list[Delayed], list]:
+        """Each group's samples, and each tree's context and number of rows."""
+        runner, settings, n_groups = self._runner, recipe.settings, len(self._groups)
+        held = self._over_groups("draw-samples", shards.draw_samples, (), [seeds] * n_groups)
+        held = runner.persist(held)
 
-def _check_supported(data: Dataset, settings: TreeSettings) -> None:
-    if data.survey.sparse or settings.criterion == "absolute_error":
-        what = "Sparse input" if data.survey.sparse else 'criterion="absolute_error"'
-        other = "dense input" if data.survey.sparse else 'criterion="squared_error"'
-        raise ValueError(
-            f"{what} needs the whole table on every worker, and this one is too large for that. "
-            f"Use {other}, fewer rows or workers with more memory, or raise Dask's config key "
-            f"{TASK_MEMORY_KEY} above the table's {data.survey.table_bytes} bytes."
+        def measure(function: Callable, merge: Callable, by_tree: Sequence) -> list:
+            how = partial(function, recipe), merge
+            parts = self._over_groups("sum-samples", shards.measure_samples, how, held, by_tree)
+            return [
+                reduce(merge, sum(found, [])) for found in zip(*runner.compute(parts), strict=True)
+            ]
+
+        if settings.balance_classes:
+            how, totals = (partial(_balance, recipe),), measure(_label_weights, add, seeds)
+            balanced = self._over_groups(
+                "balance-samples", shards.change_samples, how, held, totals
+            )
+            earlier, held = held, runner.persist(balanced)
+            runner.release(earlier)
+        orders: list = [{} for _ in seeds]
+        if orderable_features(settings):
+            surveys = measure(_survey_targets, np.maximum, seeds)
+            sums = measure(_sum_responses, add, list(zip(seeds, surveys, strict=True)))
+            orders = [order_categories(ours, settings) for ours in sums]
+        sizes = measure(_size, _add_sizes, seeds)
+        return held, [
+            (TreeContext(seed, make_rules(settings, float(weight)), unit, ours), n_rows)
+            for seed, ours, (n_rows, weight, unit) in zip(seeds, orders, sizes, strict=True)
+        ]
+
+    def _split_upper_nodes(
+        self, job: Delayed, upper: Delayed, held: list[Delayed], tick: Callable[[], None]
+    ) -> tuple[Delayed, list[Delayed], dict[NodeId, int]]:
+        runner, kept = self._runner, held
+        while True:
+            for _ in range(ROUNDS_AT_ONCE):
+                questions = task("questions", shards.list_questions, upper)
+                held = self._over_groups(
+                    "scan-shards", shards.answer_questions, (job,), held, questions
+                )
+                answers = tasks("answers", attrgetter("answers"), zip(held), self._places)
+                while len(answers) > MERGE_WIDTH:
+                    calls = [(job, questions, *some) for some in in_groups(answers, MERGE_WIDTH)]
+                    answers = tasks("merge-answers", shards.merge_answers, calls)
+                upper = task("score-nodes", shards.advance_trees, job, upper, *answers)
+            status = task("subtree-sizes", shards.subtree_sizes, upper)
+            earlier, kept = kept, runner.persist([status, upper, *held])
+            runner.release(earlier)
+            status, upper, *held = kept
+            (sizes,) = runner.compute([status])
+            tick()
+            if sizes is not None:
+                runner.release([status])
+                return upper, held, sizes
+
+    def _grow_subtrees(
+        self,
+        job: Delayed,
+        upper: Delayed,
+        held: list[Delayed],
+        sizes: dict[NodeId, int],
+        n_trees: int,
+    ) -> Iterator[list]:
+        """The finished trees, in order. Work is handed out a step ahead, so no thread waits."""
+        runner, running, finishing = self._runner, deque[list[Delayed]](), deque[Delayed]()
+        passes = in_groups(_pack(sizes, self._sizes.task_rows), self._sizes.tasks_a_pass)
+        grown: list[tuple[int, Delayed]] = []  # with the last tree that each has a part of
+        n_assembled = 0
+        for number, jobs in enumerate(passes or [[]]):
+            gathered = self._gather(held, [node for nodes in jobs for node in nodes])
+            places = runner.thread_places()  # asked anew, since workers may have joined
+            for some in in_groups(jobs, len(places)):
+                while len(running) > 1:
+                    runner.wait(running.popleft())
+                    yield []
+                running.append(runner.persist(self._grow(job, upper, gathered, some, places)))
+                grown += [(nodes[-1][0], one) for nodes, one in zip(some, running[-1], strict=True)]
+            runner.release([one for group in gathered for one in group])
+
+            n_whole = passes[number + 1][0][0][0] if number + 1 < len(passes) else n_trees
+            while finishing:
+                yield runner.compute([finishing[0]])[0]
+                runner.release([finishing.popleft()])
+            if n_whole > n_assembled:
+                parts, wanted = Inputs([one for _, one in grown]), range(n_assembled, n_whole)
+                finishing += runner.persist([self._finish(job, upper, wanted, parts)])
+                done, n_assembled = [one for last, one in grown if last < n_whole], n_whole
+                runner.release(done)
+                grown = grown[len(done) :]
+        yield runner.compute([finishing[0]])[0]
+        runner.release([finishing.popleft()])
+
+    def _gather(self, held: list[Delayed], nodes: list[NodeId]) -> list[list[Delayed]]:
+        """One pass over the shards. For each group, these nodes' rows in a few parts."""
+        calls, places, counts = [], [], []
+        for group, ours, place in zip(self._groups, held, cycle(self._places), strict=False):
+            size = ceil(len(group) * len(self._groups) / self._sizes.gathers_a_pass)
+            firsts = range(0, len(group), size)
+            calls += [(Inputs(group[first : first + size]), ours, first, nodes) for first in firsts]
+            places += [place] * len(firsts)
+            counts.append(len(firsts))
+        gathering = self._runner.on_disk("gather-rows", shards.gather_rows, calls, places=places)
+        kept = iter(self._runner.persist(gathering))
+        return [[next(kept) for _ in range(count)] for count in counts]
+
+    def _grow(
+        self, job: Delayed, upper: Delayed, gathered: list, jobs: list[list[NodeId]], places: list
+    ) -> list[Delayed]:
+        calls = []
+        for nodes in jobs:
+            selections = [(Inputs(parts), nodes) for parts in gathered]
+            rows = tasks("select-rows", shards.select_rows, selections, self._places)
+            calls.append((job, upper, Inputs(rows)))
+        return tasks("grow-subtrees", shards.grow_subtrees, calls, places)
+
+    def _finish(self, job: Delayed, upper: Delayed, wanted: range, grown: Inputs) -> Delayed:
+        trees = task("assemble-trees", shards.assemble_trees, upper, wanted, grown)
+        calls = [(values, trees) for values in self._values]
+        found = tasks(
+            "find-thresholds", shards.find_thresholds, calls, self._runner.thread_places()
         )
+        return task("finish-trees", shards.finish_trees, job, upper, wanted, trees, *found)
 
 
-def _draw_shares(shard: Rows, sampling: Sampling, offset: int, keys: Sequence[int]) -> Shares:
-    return shares.draw_shares(shard.sampler(sampling, offset), keys)
+def _pack(sizes: dict[NodeId, int], task_rows: int) -> list[list[NodeId]]:
+    """The subtrees for each task, in order."""
+    jobs, room = list[list[NodeId]](), 0
+    for node, n_rows in sizes.items():
+        if n_rows > room:
+            jobs.append([])
+            room = task_rows
+        jobs[-1].append(node)
+        room -= n_rows
+    return jobs
 
 
-def _visit(
-    function: Callable, settings: TreeSettings, shard: Rows, held: Shares, orders: list
-) -> Any:
-    return function(Block(shard.X, shard.y, settings), held, orders)
+def _take_ranks(pair: tuple, start: int, stop: int) -> Any:
+    return pair[0].rows(start, stop)
 
 
-def _grow_load(load: Load, nursery: Nursery, version: str, *pieces: Gathered) -> Branches:
-    check_version(__version__, "A worker", wanted=version)
-    return {
-        bud.place: nursery.grow(bud, *(a.T for a in select([bud.place], *pieces).arrays))
-        for bud in load
-    }
+def _label_weights(recipe: Recipe, block: Block, sample: Sample, _: int) -> np.ndarray:
+    return label_weights(sample, block.y, recipe.settings.n_classes)
+
+
+def _balance(recipe: Recipe, block: Block, sample: Sample, totals: np.ndarray) -> Sample:
+    return balance(sample, block.y, recipe.settings.n_classes, totals)
+
+
+def _survey_targets(recipe: Recipe, block: Block, sample: Sample, seed: int) -> np.ndarray:
+    return survey_targets(block.y[: recipe.shape.n_outputs], sample.rows, seed)
+
+
+def _sum_responses(recipe: Recipe, block: Block, sample: Sample, tree: tuple) -> np.ndarray:
+    y = block.y[: recipe.shape.n_outputs]
+    return sum_responses(block.codes, y, sample.rows, recipe.settings, *tree)
+
+
+def _size(recipe: Recipe, block: Block, sample: Sample, _: int) -> tuple[int, int, float]:
+    return len(sample.rows), int(sample.weights.sum(dtype=np.int64)), sample.unit
+
+
+def _add_sizes(a: tuple, b: tuple) -> tuple[int, int, float]:
+    return a[0] + b[0], a[1] + b[1], a[2]

@@ -1,35 +1,239 @@
-"""The table as the sharded plan keeps it: in few, large shards, stored column by column."""
+"""The tasks of the sharded plan. Each goes through one group of shards, or works on what those gave.
 
-from itertools import pairwise
+Trees are known by their place in the batch that is being grown, and nodes by their `UpperNodes`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
-from daskforest.graph.dataset import Dataset
-from daskforest.graph.rows import Rows, join_labels
-from daskforest.graph.tasks import in_groups, tasks
+from daskforest import __version__
+from daskforest.core.tree.block import Block, join_blocks, unranked
+from daskforest.core.tree.categories import Orders
+from daskforest.core.tree.fit import grow_node, make_tree
+from daskforest.core.tree.grower import GrowerPool
+from daskforest.core.tree.node_arrays import NodeArrays
+from daskforest.core.tree.nodes import root_node
+from daskforest.core.tree.passes import Answer, Question, visit
+from daskforest.core.tree.ranking import join_columns
+from daskforest.core.tree.recipe import Recipe
+from daskforest.core.tree.sampling import Offset, Sample, Sampler
+from daskforest.core.tree.structure import narrowed
+from daskforest.core.tree.thresholds import SortedValues
+from daskforest.core.tree.upper_nodes import TreeContext, UpperNodes
+from daskforest.graph.rows import Rows
+from daskforest.graph.tasks import Inputs
+from daskforest.graph.workers import check_version
 
-TILE_CELLS = 1 << 16  # transposed at a time, to stay in cache
+NodeId = tuple[int, int]  # the tree, and the node in it
+Questions = list[tuple[Orders, dict[int, Question]]]  # by tree
+Answers = dict[NodeId, Answer]
 
 
-def make_shards(data: Dataset, most_rows: int) -> dict[int, Delayed]:
-    """Runs of blocks, joined and kept, by the number of their first block."""
-    runner, bounds = data.runner, data.bounds
-    block_rows = max(stop - start for start, stop in pairwise(bounds))
-    size = max(min(most_rows // block_rows, len(data.blocks) // runner.capacity.n_threads), 1)
-    firsts = range(0, len(data.blocks), size)
-    shards = runner.persist(tasks(runner.parked("shards"), _join, in_groups(data.blocks, size)))
-    return dict(zip(firsts, shards, strict=True))
+@dataclass(frozen=True, eq=False)
+class Job:
+    recipe: Recipe
+    keep: Callable
+    growers: GrowerPool = field(default_factory=GrowerPool)
+    version: str = __version__
 
 
-def _join(*blocks: Rows) -> Rows:
-    n_features, first_row = blocks[0].X.shape[1], blocks[0].first_row
-    dtype = np.result_type(*(block.X for block in blocks))
-    X = np.empty((sum(map(len, blocks)), n_features), dtype, order="F")
-    step = max(TILE_CELLS // n_features, 16)
-    for block in blocks:
-        ours = X[block.first_row - first_row :][: len(block)]
-        for start in range(0, len(block), step):
-            ours[start : start + step] = block.X[start : start + step]
-    y, weights, groups = join_labels(*map(Rows.labels, blocks))
-    return Rows(X, y, weights, groups, first_row)
+class Shard(NamedTuple):
+    block: Block
+    sampler: Sampler
+
+
+def make_shard(recipe: Recipe, labels: Rows, offset: Offset, columns: Any, start: int) -> Shard:
+    """`columns` is the raw rows, or ranked columns in which these rows begin at `start`."""
+    if recipe.splitter.is_ranked:
+        X = join_columns(columns.map(lambda piece: piece.rows(start, start + len(labels))))
+    else:
+        X = unranked(columns.X), None
+    block = Block(*X, labels.X, recipe.criterion.encode(labels.y, recipe.settings))
+    return Shard(block, labels.sampler(recipe.sampling, offset))
+
+
+@dataclass(frozen=True)
+class NodeSamples:
+    """For each shard of a group and each tree, the rows of its nodes. Also the last answers."""
+
+    by_shard: list[list[dict[int, Sample]]]
+    answers: Answers = field(default_factory=dict)
+
+    def __sizeof__(self) -> int:
+        samples = (one for trees in self.by_shard for nodes in trees for one in nodes.values())
+        return sum(sample.rows.nbytes + sample.weights.nbytes for sample in samples)
+
+
+def draw_samples(shards: Sequence[Shard], seeds: Sequence[int]) -> NodeSamples:
+    def draw(sampler: Sampler, seed: int) -> dict[int, Sample]:
+        rows, weights, unit = sampler.sample(seed)
+        return {0: Sample(rows, narrowed(weights), unit)} if len(rows) else {}
+
+    return NodeSamples([[draw(shard.sampler, seed) for seed in seeds] for shard in shards])
+
+
+def change_samples(
+    function: Callable, shards: Sequence[Shard], held: NodeSamples, by_tree: Sequence
+) -> NodeSamples:
+    """Each root's sample becomes `function(block, sample, by_tree[tree])`."""
+    return NodeSamples(
+        [
+            [
+                {0: function(shard.block, n[0], arg)} if n else {}
+                for n, arg in zip(t, by_tree, strict=True)
+            ]
+            for shard, t in zip(shards, held.by_shard, strict=True)
+        ]
+    )
+
+
+def measure_samples(
+    function: Callable,
+    merge: Callable,
+    shards: Sequence[Shard],
+    held: NodeSamples,
+    by_tree: Sequence,
+) -> list[list]:
+    """For each tree, the merged `function(block, sample, by_tree[tree])`, in a list of one or none."""
+    results: list[list] = [[] for _ in by_tree]
+    for shard, trees in zip(shards, held.by_shard, strict=True):
+        for found, nodes, argument in zip(results, trees, by_tree, strict=True):
+            if nodes:
+                found[:] = [reduce(merge, found, function(shard.block, nodes[0], argument))]
+    return results
+
+
+def start_trees(job: Job, trees: list[tuple[TreeContext, int]], max_rows: int) -> list[UpperNodes]:
+    with job.growers.borrow(job.recipe) as grower:
+        return [UpperNodes(grower, tree, root_node(tree.seed), n, max_rows) for tree, n in trees]
+
+
+def list_questions(trees: list[UpperNodes]) -> Questions:
+    return [(upper.tree.orders, upper.questions) for upper in trees]
+
+
+def answer_questions(
+    job: Job, shards: Sequence[Shard], held: NodeSamples, questions: Questions
+) -> NodeSamples:
+    by_shard, answers = [[dict(nodes) for nodes in trees] for trees in held.by_shard], Answers()
+    asking = [(tree, *pair) for tree, pair in enumerate(questions) if pair[1]]
+    with job.growers.borrow(job.recipe) as grower:
+        for shard, trees in zip(shards if asking else [], by_shard, strict=False):
+            plain_view = shard.block.view({}, job.recipe.settings)
+            for tree, orders, asked in asking:
+                view = shard.block.view(orders, job.recipe.settings) if orders else plain_view
+                found = visit(grower, view, trees[tree], asked)
+                _merge_into(answers, {(tree, n): found[n] for n in found}, job, questions)
+    return NodeSamples(by_shard, answers)
+
+
+def merge_answers(job: Job, questions: Questions, *parts: Answers) -> Answers:
+    merged = Answers()
+    for part in parts:
+        _merge_into(merged, part, job, questions)
+    return merged
+
+
+def _merge_into(merged: Answers, more: Answers, job: Job, questions: Questions) -> None:
+    for (tree, node), answer in more.items():
+        if (tree, node) in merged:
+            answer = questions[tree][1][node].merge(job.recipe, merged[tree, node], answer)
+        merged[tree, node] = answer
+
+
+def advance_trees(job: Job, trees: list[UpperNodes], *parts: Answers) -> list[UpperNodes]:
+    answers = merge_answers(job, list_questions(trees), *parts)
+    trees = [upper.copy() if upper.questions else upper for upper in trees]  # tasks are pure
+    with job.growers.borrow(job.recipe) as grower:
+        for tree, upper in enumerate(trees):
+            if upper.questions:
+                upper.advance(grower, {node: answers[tree, node] for node in upper.questions})
+    return trees
+
+
+def subtree_sizes(trees: list[UpperNodes]) -> dict[NodeId, int] | None:
+    """The rows of each subtree, once no upper node has a question left."""
+    if any(upper.questions for upper in trees):
+        return None
+    nodes = ((tree, node) for tree, upper in enumerate(trees) for node in upper.subtrees)
+    return {(tree, node): int(trees[tree].nodes[node][0].n_rows) for tree, node in nodes}
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Some subtrees' rows and weights, in pieces."""
+
+    pieces: dict[NodeId, list[tuple[Block, np.ndarray]]]
+
+    def __sizeof__(self) -> int:
+        return sum(b.__sizeof__() + w.nbytes for some in self.pieces.values() for b, w in some)
+
+
+def gather_rows(
+    shards: Sequence[Shard], held: NodeSamples, first_shard: int, nodes: list[NodeId]
+) -> Gathered:
+    pieces: dict[NodeId, list] = {node: [] for node in nodes}
+    for shard, trees in zip(shards, held.by_shard[first_shard:], strict=False):
+        for tree, node in nodes:
+            if (sample := trees[tree].get(node)) is not None:
+                pieces[tree, node].append((shard.block.take(sample.rows), sample.weights))
+    return Gathered(pieces)
+
+
+def select_rows(gathered: Inputs, nodes: list[NodeId]) -> Gathered:
+    parts = list(gathered)
+    return Gathered({node: [one for part in parts for one in part.pieces[node]] for node in nodes})
+
+
+def grow_subtrees(
+    job: Job, trees: list[UpperNodes], gathered: Sequence[Gathered]
+) -> dict[NodeId, NodeArrays]:
+    check_version(__version__, "A worker", wanted=job.version)
+    grown = {}
+    with job.growers.borrow(job.recipe) as grower:
+        for tree, node in gathered[0].pieces:
+            pieces = [one for part in gathered for one in part.pieces[tree, node]]
+            block, upper = join_blocks([block for block, _ in pieces]), trees[tree]
+            weights = np.concatenate([weights for _, weights in pieces])
+            sample = Sample(np.arange(len(block), dtype=np.uint32), weights, upper.tree.unit)
+            grown[tree, node] = grow_node(grower, block, upper.tree, upper.nodes[node], sample)
+    return grown
+
+
+def assemble_trees(
+    trees: list[UpperNodes], wanted: range, grown: Sequence[dict[NodeId, NodeArrays]]
+) -> list[NodeArrays]:
+    subtrees = {node: arrays for part in grown for node, arrays in part.items()}
+    return [
+        trees[tree].assemble({node: subtrees[tree, node] for node in trees[tree].subtrees})
+        for tree in wanted
+    ]
+
+
+def find_thresholds(values: Sequence[SortedValues], trees: list[NodeArrays]) -> list[tuple]:
+    """For each tree, the splits that these values can give thresholds to, and those."""
+    thresholds = [grown.threshold.copy() for grown in trees]
+    for some in values:
+        for grown, out in zip(trees, thresholds, strict=True):
+            some.set_thresholds(grown.neighbours, out)
+    found = [
+        np.isnan(t.threshold) & ~np.isnan(new) for t, new in zip(trees, thresholds, strict=True)
+    ]
+    return [(splits, new[splits]) for splits, new in zip(found, thresholds, strict=True)]
+
+
+def finish_trees(
+    job: Job, upper: list[UpperNodes], wanted: range, trees: list[NodeArrays], *found: list[tuple]
+) -> list:
+    finished = []
+    for tree, grown, *parts in zip(wanted, trees, *found, strict=True):
+        thresholds = grown.threshold.copy()
+        for splits, values in parts:
+            thresholds[splits] = values
+        grown = grown._replace(threshold=narrowed(thresholds))
+        finished.append(make_tree(job.recipe, upper[tree].tree, grown))
+    return job.keep(finished)

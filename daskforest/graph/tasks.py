@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
 from dask.delayed import Delayed, delayed
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
 MERGE_WIDTH = 8
@@ -20,23 +22,40 @@ def share(value: Any, name: str) -> Delayed:
     return delayed(value, name=f"{name}-{uuid4().hex}", traverse=False)
 
 
-def tasks(name: str, function: Callable, calls: Iterable[Sequence]) -> list[Delayed]:
+def tasks(
+    name: str, function: Callable, calls: Iterable[Sequence], places: Sequence[str | None] = ()
+) -> list[Delayed]:
     """A task for each list of arguments; the scheduler and its dashboard see them as one group.
 
-    They share one graph, since `delayed` would build and merge a graph for each.
+    They share one graph, since `delayed` would build and merge a graph for each. They prefer the
+    workers in `places`, in turn.
     """
     group, layer, inputs = f"{name}-{uuid4().hex}", {}, dict[Any, Delayed]()
+
+    def node(argument: Any) -> Any:
+        if isinstance(argument, Inputs):
+            return Task(None, Inputs.of, *map(node, argument.items))
+        if isinstance(argument, Delayed):
+            inputs[argument.key] = argument
+            return TaskRef(argument.key)
+        return _Opaque(argument)
+
     for number, arguments in enumerate(calls):
-        inputs.update((a.key, a) for a in arguments if isinstance(a, Delayed))
-        nodes = (TaskRef(a.key) if isinstance(a, Delayed) else _Opaque(a) for a in arguments)
-        layer[group, number] = Task((group, number), _call, function, *nodes)
-    return as_delayed(layer, list(inputs.values()))
+        layer[group, number] = Task((group, number), _call, function, *map(node, arguments))
+    wishes = {"workers": partial(_place_of, places), "allow_other_workers": True}
+    return as_delayed(layer, list(inputs.values()), wishes if any(places) else None)
 
 
-def as_delayed(layer: dict, inputs: Sequence[Delayed] = ()) -> list[Delayed]:
+def _place_of(places: Sequence[str], key: tuple[str, int]) -> str:
+    return places[key[1] % len(places)]
+
+
+def as_delayed(
+    layer: dict, inputs: Sequence[Delayed] = (), annotations: dict | None = None
+) -> list[Delayed]:
     """A delayed value for each of a layer's keys."""
-    name = uuid4().hex
-    graph = HighLevelGraph.from_collections(name, layer, _one_for_each_graph(inputs))
+    name, annotated = uuid4().hex, MaterializedLayer(layer, annotations)
+    graph = HighLevelGraph.from_collections(name, annotated, _one_for_each_graph(inputs))
     return [Delayed(key, graph, layer=name) for key in layer]
 
 
@@ -64,6 +83,14 @@ def in_groups(items: list, size: int) -> list[list]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
+def even_bounds(n_items: int, n_parts: int) -> list[int]:
+    return [n_items * number // n_parts for number in range(n_parts + 1)]
+
+
+def in_even_groups(items: Sequence, most: int) -> list[Sequence]:
+    return [items[a:b] for a, b in pairwise(even_bounds(len(items), min(most, len(items))))]
+
+
 class Wrapped:
     """Stands for a task's argument until the task runs."""
 
@@ -83,6 +110,27 @@ class _Opaque(Wrapped):
 
 def unwrapped(value: Any) -> Any:
     return value.unwrap() if isinstance(value, Wrapped) else value
+
+
+class Inputs(Sequence):
+    """Several values as one argument of a task. Each is unwrapped only while it is in use, so a
+    task can go through more results on disk than would fit in memory."""
+
+    def __init__(self, items: Sequence, function: Callable = lambda value: value) -> None:
+        self.items, self._function = items, function
+
+    @classmethod
+    def of(cls, *items: Any) -> "Inputs":
+        return cls(items)
+
+    def map(self, function: Callable) -> "Inputs":
+        return Inputs(self.items, function)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._function(unwrapped(self.items[index]))
 
 
 def _call(function: Callable, *arguments: Any) -> Any:

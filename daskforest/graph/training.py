@@ -3,17 +3,20 @@
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from dask.utils import format_bytes
 
+from daskforest.core.tree.recipe import make_recipe
 from daskforest.core.tree.sampling import Sampling
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.structure import Tree
+from daskforest.core.tree.table import TableShape
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.plan import SURELY_FITS, choose_plan
+from daskforest.graph.plan import SURELY_FITS, check_threads_fit, choose_plan
 from daskforest.graph.progress import Progress
-from daskforest.graph.replicated import ReplicatedGrower
-from daskforest.graph.sharded import ShardedGrower
+from daskforest.graph.replicated import ReplicatedPlan
+from daskforest.graph.sharded import ShardedPlan
 from daskforest.graph.workers import local_memory
 
 logger = logging.getLogger("daskforest")
@@ -24,17 +27,17 @@ class Trainer:
 
     def __init__(self, data: Dataset, sampling: Sampling, settings: TreeSettings) -> None:
         self._runner = runner = data.runner
-        self.plan = choose_plan(
-            data.n_rows, data.survey.table_bytes, runner.capacity, runner.client is not None
-        )
+        survey, on_cluster = data.survey, runner.client is not None
+        self.plan = choose_plan(data.n_rows, survey.table_bytes, runner.capacity, on_cluster)
         logger.info("%s", self.plan)
         if runner.verbose:
             print(f"Plan: {self.plan}", file=sys.stderr)
-        self._grower = (
-            ShardedGrower(data, sampling, settings)
-            if self.plan.kind == "sharded"
-            else ReplicatedGrower(data, sampling)
-        )
+        if runner.client is None:
+            check_threads_fit(data.n_rows, survey.table_bytes, runner.capacity.n_threads)
+        shape = TableShape(data.n_rows, data.n_features, survey.n_outputs, survey.sparse)
+        self._recipe_for = partial(make_recipe, sampling, shape=shape)
+        plan = ShardedPlan if self.plan.kind == "sharded" else ReplicatedPlan
+        self._grower = plan(data, self._recipe_for(settings))
 
     def grow(
         self,
@@ -53,7 +56,7 @@ class Trainer:
                     size_check.add(trees)
                 progress.advance(len(trees))
 
-            return self._grower.grow(settings, seeds, on_trees, keep or list)
+            return self._grower.grow(self._recipe_for(settings), seeds, keep or list, on_trees)
 
 
 class ForestSizeCheck:
@@ -68,7 +71,7 @@ class ForestSizeCheck:
         self._done = True
         tree = trees[0]
         tree_bytes = sys.getsizeof(tree)
-        needed = 2 * tree_bytes * self._n_trees  # prediction derives a layout of about equal size
+        needed = 3 * tree_bytes * self._n_trees // 2  # with room to send or save them
         if needed <= SURELY_FITS or needed <= (free := local_memory()):
             return
         leaves = len(tree.leaf_rows)

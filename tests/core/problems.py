@@ -2,9 +2,9 @@
 
 import numpy as np
 import scipy.sparse
-
 from daskforest.core.cart.bagging import TrainingTable
 from daskforest.core.cart.ranking import rank_table
+
 from daskforest.core.tree.sampling import (
     Population,
     Sampler,

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-
 from daskforest.core.arrays.binning import guide_space, locate, prepare_guide
 from daskforest.core.arrays.machine import buffer
+
 from daskforest.core.arrays.moving import partition
 from daskforest.core.jit import kernel
 

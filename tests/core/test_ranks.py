@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-
 from daskforest.core.arrays.elementwise import log
-from daskforest.core.arrays.moving import read_fields
 from daskforest.core.cart.ranking import join_packed, join_scales, rank_columns
 from daskforest.core.cart.ranks import values_by_rank
+
+from daskforest.core.arrays.moving import read_fields
 from tests.core.problems import awkward_features
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from daskforest.core.sharded import search as shard_search
 from sklearn.base import clone
 
 from daskforest import (
@@ -13,7 +14,6 @@ from daskforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from daskforest.core.sharded import search as shard_search
 from daskforest.graph import gathering
 
 N = 1200

@@ -46,7 +46,9 @@ class Block:
         if not isinstance(X, np.ndarray):
             X.sort_indices()
             arrays = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False), X.data
-            return SparseColumns(*map(read_only, arrays), 0.0 if self.fields is None else SPARSE_ZERO)
+            return SparseColumns(
+                *map(read_only, arrays), 0.0 if self.fields is None else SPARSE_ZERO
+            )
         if self.fields is None:
             return DenseValues(read_only(X))
         return DenseRanks(read_only(X), read_only(self.fields))

@@ -27,7 +27,9 @@ def edges_of(statistic: np.ndarray, bins: slice) -> Edges:
 
 
 @step
-def class_bound(criterion: SumCriterion, s: Edges, w: Edges, total: float, weight: float) -> np.ndarray:
+def class_bound(
+    criterion: SumCriterion, s: Edges, w: Edges, total: float, weight: float
+) -> np.ndarray:
     """No threshold beats moving just this class's rows left, or just the others."""
     own = s.after - s.before
     return maximum(

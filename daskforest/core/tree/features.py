@@ -197,11 +197,16 @@ def measure_ranges(
 ) -> None:
     for j in range(U(len(features))):
         found, n = space.ranges[j], space.columns.n_entries[j]
-        found.is_ordered = len(view.orders.positions) > 0 and view.orders.code_column[features[j]] >= 0
+        found.is_ordered = (
+            len(view.orders.positions) > 0 and view.orders.code_column[features[j]] >= 0
+        )
         found.missing_rank = NO_RANK if found.is_ordered else view.table.missing_rank(features[j])
         splitter.measure(space.columns.values[j], n, found)
         if view.table.is_sparse() and n < n_rows:
-            found.low, found.high = min(found.low, view.table.zero()), max(found.high, view.table.zero())
+            found.low, found.high = (
+                min(found.low, view.table.zero()),
+                max(found.high, view.table.zero()),
+            )
 
 
 def merge_ranges(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from daskforest.core.tree.grower import Grower
 from daskforest.core.tree.node_arrays import NodeArrays
 from daskforest.core.tree.nodes import root_node
 from daskforest.core.tree.passes import visit
-from daskforest.core.tree.pruning import _cut_back, prune_by_cost
+from daskforest.core.tree.pruning import make_leaves, prune_by_cost
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.reweighting import balance, coarsen, label_weights
 from daskforest.core.tree.sampling import Sample, Sampler
@@ -91,15 +91,13 @@ def grow_node(
 ) -> NodeArrays:
     """A node of any size, and all below it."""
     view, samples, subtrees = block.view(tree.orders, grower.recipe.settings), {0: sample}, {}
-    node = node.copy()
-    node["n_rows"] = len(sample.rows)
-    upper = UpperNodes(grower, tree, node, grower.max_rows)
+    upper = UpperNodes(grower, tree, node, len(sample.rows), grower.max_rows)
     while upper.questions:
         upper.advance(grower, visit(grower, view, samples, upper.questions))
     for index in upper.subtrees:
         grower.grow(view, tree.rules, upper.nodes[index], samples.pop(index))
         subtrees[index] = grower.take_output()
-    return subtrees[0] if 0 in subtrees else upper.assemble(grower, subtrees)
+    return upper.assemble(subtrees)
 
 
 def make_tree(recipe: Recipe, context: TreeContext, grown: NodeArrays) -> Tree:
@@ -149,5 +147,5 @@ def _limit_leaves(tree: Tree, split_impurity: np.ndarray, most: int, keeps_value
                 if left[child] > 0:
                     heapq.heappush(heap, (-gains[child], derive_seed(seed, CHILD + side), child))
     nodes = np.r_[0, np.sort(np.r_[left[made], left[made] + 1])]
-    pruned = _cut_back(tree, ~made, keeps_values)
+    pruned = make_leaves(tree, ~made, keeps_values)
     return replace(pruned, leaf_impurity=narrowed(impurities[nodes[~made[nodes]]]))

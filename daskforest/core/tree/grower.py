@@ -140,7 +140,9 @@ class GrowerPool:
 @step
 def rows_at(work: Workspace, side: int, start: int, n: int) -> NodeRows:
     rows, span = work.rows, slice(U(start), U(start + n))
-    return NodeRows(rows.ids[U(side)][span], rows.weights[U(side)][span], rows.targets[U(side)][:, span])
+    return NodeRows(
+        rows.ids[U(side)][span], rows.weights[U(side)][span], rows.targets[U(side)][:, span]
+    )
 
 
 @step

@@ -50,7 +50,9 @@ class ClassShares(LeafModel):
     def width(settings: TreeSettings, n_outputs: int) -> int:
         return sum(settings.n_classes)
 
-    def write(self, criterion: ClassCriterion, stats: NodeStats, node: Record, out: Entries) -> None:
+    def write(
+        self, criterion: ClassCriterion, stats: NodeStats, node: Record, out: Entries
+    ) -> None:
         at, cost = U(node.value_start), 0.0
         for statistic in range(U(FIRST_SUM), U(stats.stop)):
             share = criterion.totals[statistic] / stats.weight

@@ -12,7 +12,7 @@ def truncate(tree: Tree, min_samples_split: int = 2, max_depth: int | None = Non
     stops = tree.node_rows() < min_samples_split
     if max_depth is not None:
         stops |= tree.node_depths() >= max_depth
-    return _make_leaves(tree, stops, keep_split_values=True)
+    return make_leaves(tree, stops, keep_split_values=True)
 
 
 def prune_by_cost(tree: Tree, alpha: float, keep_split_values: bool) -> Tree:
@@ -21,21 +21,10 @@ def prune_by_cost(tree: Tree, alpha: float, keep_split_values: bool) -> Tree:
     profit[tree.is_split] = tree.gain / tree.node_weights()[0] - alpha
     for splits, left in reversed(tree.splits_by_depth()):
         profit[splits] = np.maximum(profit[splits] + profit[left] + profit[left + 1], 0)
-    return _make_leaves(tree, profit <= 0, keep_split_values)
+    return make_leaves(tree, profit <= 0, keep_split_values)
 
 
-def clip_values(tree: Tree, lower: np.ndarray, upper: np.ndarray) -> Tree:
-    """Hold each node's one value, or its second class's share, within its bounds."""
-    last = np.clip(tree.node_values()[:, -1], lower, upper)
-    values = last if tree.width == 1 else np.c_[1 - last, last].ravel()
-    columns = np.tile(np.arange(tree.width), tree.n_nodes)
-    counts = np.full(tree.n_nodes, tree.width)
-    return replace(
-        tree, value_count=narrowed(counts), value_column=narrowed(columns), value=narrowed(values)
-    )
-
-
-def _make_leaves(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:
+def make_leaves(tree: Tree, stops: np.ndarray, keep_split_values: bool) -> Tree:
     """The tree without whatever lies below the nodes in `stops`."""
     was_split, counts = tree.is_split, tree.value_count.astype(np.intp)
     if not (stops & was_split).any() and keep_split_values:

@@ -23,7 +23,7 @@ U = np.uint64
 
 class RankedColumns(NamedTuple):
     ranks: Any  # rows of bytes, or SciPy's compressed columns
-    fields: np.ndarray
+    fields: Any
 
     def rows(self, start: int, stop: int) -> "RankedColumns":
         return RankedColumns(self.ranks[start:stop], self.fields)

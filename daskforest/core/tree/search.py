@@ -209,7 +209,9 @@ class HistogramSearch(_Arrays):
         slack = self.bound_bins(problem, n_splits)
         for j in range(U(len(drawn))):
             one = drawn[j]
-            if not one.is_exact and self.mark_open(one, problem.best.split[0].score - slack, is_sparse):
+            if not one.is_exact and self.mark_open(
+                one, problem.best.split[0].score - slack, is_sparse
+            ):
                 n = self.list_open_rows(one, space, is_sparse)
                 self.search_open_rows(problem, rows, one, n)
 
@@ -262,7 +264,10 @@ class HistogramSearch(_Arrays):
             bound = broadcast(0.0)
             for statistic in scored:
                 bound = bound + criterion.bound(stats, statistic, self.left, i)
-            rows, w = edges_of(self.left[U(limits.rows_statistic)], i), edges_of(self.left[WEIGHT], i)
+            rows, w = (
+                edges_of(self.left[U(limits.rows_statistic)], i),
+                edges_of(self.left[WEIGHT], i),
+            )
             by_rows = (rows.after > limits.min_rows) & (rows.before < limits.max_rows)
             by_weight = (w.after > limits.min_weight) & (w.before < limits.max_weight)
             self.bounds[i] = where(by_rows & by_weight & (w.after > w.before), bound, FORBIDDEN)

@@ -10,6 +10,7 @@ that it can pass from one Dask task to the next.
 """
 
 from bisect import bisect_right, insort
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
@@ -70,15 +71,29 @@ class _Search:
 class UpperNodes:
     """The upper part of one tree. Nodes of at most `max_rows` rows are left to the grower."""
 
-    def __init__(self, grower: Grower, tree: TreeContext, root: np.ndarray, max_rows: int) -> None:
+    def __init__(
+        self, grower: Grower, tree: TreeContext, root: np.ndarray, n_rows: int, max_rows: int
+    ) -> None:
         self.tree, self._max_rows = tree, max_rows
         self.nodes = [root.copy()]  # an array of one NODE each
+        self.nodes[0]["n_rows"] = n_rows
         self.questions: dict[int, Question] = {}
         self.subtrees: list[int] = []
         self._searches: dict[int, _Search] = {}
         self._entries: list[Entries] = [Entries(np.zeros(1, np.int32), np.zeros(1))]
         self._least_gains: list[float] = []  # of the splits so far, ascending
         self._start(grower, 0, np.inf)
+
+    def copy(self) -> "UpperNodes":
+        """One that can advance, and leave this as it is."""
+        other = copy(self)
+        other.nodes, other.subtrees = [node.copy() for node in self.nodes], [*self.subtrees]
+        other._entries, other._least_gains = [*self._entries], [*self._least_gains]
+        other._searches = {index: copy(search) for index, search in self._searches.items()}
+        for index, search in other._searches.items():
+            search.node, search.best = other.nodes[index], search.best.copy_to(BestSplit.create())
+            search.batches, search.open_bins = [*search.batches], [*search.open_bins]
+        return other
 
     @np.errstate(all="ignore")  # as in kernels: hashes overflow on purpose
     def advance(self, grower: Grower, answers: dict[int, Answer]) -> None:
@@ -106,11 +121,15 @@ class UpperNodes:
                 self.questions[index] = following
                 parts.best.copy_to(search.best)
 
-    def assemble(self, grower: Grower, subtrees: dict[int, NodeArrays]) -> NodeArrays:
+    def assemble(self, subtrees: dict[int, NodeArrays]) -> NodeArrays:
+        if 0 in subtrees:
+            return subtrees[0]
         nodes, from_left, pending = np.concatenate(self.nodes).view(NODE), [], [0]
         while pending:
             from_left.append(index := pending.pop())
-            pending += [left + 1, left] if (left := nodes[index].left * nodes[index].is_split) else []
+            pending += (
+                [left + 1, left] if (left := nodes[index].left * nodes[index].is_split) else []
+            )
         places = np.argsort(from_left)
         ours = np.array([index for index in from_left if index not in subtrees], np.int32)
         entries = Entries(*map(np.concatenate, zip(*self._entries, strict=True)))
@@ -155,9 +174,13 @@ class UpperNodes:
         for first in draws:
             batch = features[first : first + size].copy()
             space.ranges[: len(batch)] = ranges[first : first + size]
-            n, n_bins = grower.run(_lay_out, search.node.copy(), batch, first, zero, shape.is_sparse)
+            n, n_bins = grower.run(
+                _lay_out, search.node.copy(), batch, first, zero, shape.is_sparse
+            )
             if n:
-                search.batches.append(Batch(batch, space.drawn[:n].copy(), n_bins * search.stats.width))
+                search.batches.append(
+                    Batch(batch, space.drawn[:n].copy(), n_bins * search.stats.width)
+                )
         if search.batches:
             return Histograms(search.described, search.batches)
         if len(features) < shape.n_features:

@@ -88,7 +88,9 @@ class SumCriterion(Criterion):
         """If so, targets may be shifted, and the two classes of a node gain alike."""
         return False
 
-    def add_rows(self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray) -> None:
+    def add_rows(
+        self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray
+    ) -> None:
         """Add tabulated rows to bins of a flat histogram."""
         raise NotImplementedError
 

@@ -107,7 +107,9 @@ class ClassCriterion(_Arrays, SumCriterion):
                 for i in vectorised(0, len(labels)):
                     columns[i] = labels[i] + self.column_of[0]
 
-    def add_rows(self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray) -> None:
+    def add_rows(
+        self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray
+    ) -> None:
         for output in range(U(len(self.columns))):
             add_in_columns(to, self.columns[output], rows.weights, sums)
         if self.counts_rows:

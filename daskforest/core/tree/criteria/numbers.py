@@ -138,7 +138,9 @@ class NumberCriterion(_Arrays, SumCriterion):
             self.totals[U(_STATISTICS) * output + U(FIRST_SUM)] += total(sums)
             self.totals[U(_STATISTICS) * output + U(FIRST_SUM + 1)] += total(sums_above)
 
-    def add_rows(self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray) -> None:
+    def add_rows(
+        self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray
+    ) -> None:
         for output in range(len(self.summary)):
             add_fours(to, self.amounts[U(output)], sums[_STATISTICS * output :])
 

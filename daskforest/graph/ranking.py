@@ -1,0 +1,62 @@
+"""Ranking a dataset once a fit: each task takes some columns from all the blocks."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+from daskforest.core.tree.categories import category_codes
+from daskforest.core.tree.ranking import rank_columns
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.graph.blocks import is_sparse, join_rows
+from daskforest.graph.dataset import Dataset
+from daskforest.graph.plan import count_column_groups
+from daskforest.graph.rows import Rows
+from daskforest.graph.tasks import Inputs, even_bounds, in_even_groups, tasks
+
+
+class Ranked(NamedTuple):
+    """For each group of columns: a pair of `RankedColumns` and `SortedValues`, and the latter."""
+
+    pairs: list[Delayed]
+    values: list[Delayed]
+
+
+def rank_blocks(data: Dataset, blocks: Sequence[Delayed | Rows]) -> Ranked:
+    runner = data.runner
+    groups = in_even_groups(blocks, runner.capacity.n_threads)
+    n_values = data.survey.table_bytes // 8 if data.survey.sparse else data.n_rows * data.n_features
+    n_spans = count_column_groups(n_values, data.n_features, runner.capacity)
+    spans = list(pairwise(even_bounds(data.n_features, n_spans)))
+    by_group = [
+        runner.on_disk(
+            "take-columns", _take_columns, [(Inputs(g), *span) for g in groups], spread=True
+        )
+        for span in spans
+    ]
+    calls = [(Inputs(pieces), start) for pieces, (start, _) in zip(by_group, spans, strict=True)]
+    pairs = runner.on_disk("rank", _rank, calls, spread=True)
+    return Ranked(pairs, runner.on_disk("sorted-values", itemgetter(1), zip(pairs), spread=True))
+
+
+def take_labels(blocks: Sequence[Delayed | Rows], settings: TreeSettings) -> list[Delayed]:
+    """Each block with its category codes in place of X."""
+    return tasks("take-labels", _take_labels, [(block, settings) for block in blocks])
+
+
+def _take_labels(rows: Rows, settings: TreeSettings) -> Rows:
+    return Rows(category_codes(rows.X, settings), *rows.labels(), rows.first_row)
+
+
+def _take_columns(blocks: Sequence[Rows], start: int, stop: int) -> Any:
+    pieces = [rows.X[:, start:stop] for rows in blocks]
+    if len(pieces) == 1 or is_sparse(pieces[0]):
+        return join_rows(*pieces)
+    return np.concatenate([piece.T for piece in pieces], axis=1).T
+
+
+def _rank(pieces: Sequence[Any], first_feature: int) -> tuple:
+    return rank_columns(join_rows(*pieces), first_feature)
