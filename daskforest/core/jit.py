@@ -3,13 +3,14 @@
 Each decorated function is also ordinary Python, which is what runs under NUMBA_DISABLE_JIT=1.
 """
 
+import gc
 import hashlib
 import inspect
 import logging
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
@@ -105,7 +106,10 @@ def compiled_as(loop: Callable[..., Any]) -> Callable[[Function], Function]:
 def kernel(function: Function) -> Function:
     """An entry point: compiled on first use, cached on disk, and run without the GIL."""
 
-    @wraps(_noted(function))
+    if function.__code__.co_filename in _sources:  # Numba itself watches any other kernel's file
+        _noted(function)
+
+    @wraps(function)
     def call(*args: Any) -> Any:
         return compiled_for(function, args)(*args)
 
@@ -120,8 +124,20 @@ def compiled_for(function: Callable[..., Any], args: tuple) -> Callable[..., Any
             if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
                 _kernels[key] = np.errstate(all="ignore")(function)  # hashes overflow on purpose
             else:
-                _kernels[key] = _compile(function, tuple(map(numba.typeof, args)))
+                with _collector_paused():
+                    _kernels[key] = _compile(function, tuple(map(numba.typeof, args)))
     return _kernels[key]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes so many objects that collecting them would take a fifth of its time."""
+    resume = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        resume()
 
 
 class BoundKernels:

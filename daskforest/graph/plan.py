@@ -153,8 +153,8 @@ def check_disk_room(table_bytes: int, room: float) -> None:
         raise MemoryError(
             f"Training on this table takes about {format_bytes(DISK_COPIES * table_bytes)} of the "
             f"workers' memory and disks, but they have room for {format_bytes(int(room))}: enough "
-            f"for {room / (DISK_COPIES * table_bytes):.0%} of the rows. Add workers, or give them a "
-            "local_directory with more room."
+            f"for {room / (DISK_COPIES * table_bytes):.0%} of the rows. Add workers, or give them "
+            "a local_directory with more room."
         )
 
 

@@ -8,7 +8,7 @@ one group of shards, so the number of tasks follows the cluster rather than the 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from itertools import cycle
+from itertools import chain, cycle
 from math import ceil
 from operator import add, attrgetter
 from typing import Any
@@ -18,6 +18,7 @@ from dask.delayed import Delayed
 
 from daskforest.core.tree.block import Block
 from daskforest.core.tree.categories import (
+    TargetSurvey,
     order_categories,
     orderable_features,
     sum_responses,
@@ -114,7 +115,7 @@ class ShardedPlan:
             how = partial(function, recipe), merge
             parts = self._over_groups("sum-samples", shards.measure_samples, how, held, by_tree)
             return [
-                reduce(merge, sum(found, [])) for found in zip(*runner.compute(parts), strict=True)
+                reduce(merge, chain(*found)) for found in zip(*runner.compute(parts), strict=True)
             ]
 
         if settings.balance_classes:
@@ -126,7 +127,7 @@ class ShardedPlan:
             runner.release(earlier)
         orders: list = [{} for _ in seeds]
         if orderable_features(settings):
-            surveys = measure(_survey_targets, np.maximum, seeds)
+            surveys = measure(_survey_targets, TargetSurvey.merge, seeds)
             sums = measure(_sum_responses, add, list(zip(seeds, surveys, strict=True)))
             orders = [order_categories(ours, settings) for ours in sums]
         sizes = measure(_size, _add_sizes, seeds)
@@ -253,7 +254,7 @@ def _balance(recipe: Recipe, block: Block, sample: Sample, totals: np.ndarray) -
     return balance(sample, block.y, recipe.settings.n_classes, totals)
 
 
-def _survey_targets(recipe: Recipe, block: Block, sample: Sample, seed: int) -> np.ndarray:
+def _survey_targets(recipe: Recipe, block: Block, sample: Sample, seed: int) -> TargetSurvey:
     return survey_targets(block.y[: recipe.shape.n_outputs], sample.rows, seed)
 
 

@@ -1,4 +1,4 @@
-"""The tasks of the sharded plan. Each goes through one group of shards, or works on what those gave.
+"""The tasks of the sharded plan. Each reads one group of shards, or what such tasks gave.
 
 Trees are known by their place in the batch that is being grown, and nodes by their `UpperNodes`.
 """
@@ -98,7 +98,7 @@ def measure_samples(
     held: NodeSamples,
     by_tree: Sequence,
 ) -> list[list]:
-    """For each tree, the merged `function(block, sample, by_tree[tree])`, in a list of one or none."""
+    """For each tree, the merged `function(block, sample, by_tree[tree])`, if it has rows here."""
     results: list[list] = [[] for _ in by_tree]
     for shard, trees in zip(shards, held.by_shard, strict=True):
         for found, nodes, argument in zip(results, trees, by_tree, strict=True):

@@ -2,9 +2,13 @@
 
 import numpy as np
 import scipy.sparse
-from daskforest.core.cart.bagging import TrainingTable
-from daskforest.core.cart.ranking import rank_table
 
+from daskforest.core.tree.block import Block, unranked
+from daskforest.core.tree.categories import category_codes
+from daskforest.core.tree.fit import fit_trees
+from daskforest.core.tree.grower import Grower
+from daskforest.core.tree.ranking import join_columns, rank_columns
+from daskforest.core.tree.recipe import make_recipe
 from daskforest.core.tree.sampling import (
     Population,
     Sampler,
@@ -13,11 +17,12 @@ from daskforest.core.tree.sampling import (
     weight_unit,
 )
 from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.table import TableShape
 
 CRITERIA = ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
 
 
-def awkward_features(rng, n, gaps=True):
+def awkward_features(rng, n, missing=True):
     X = np.c_[
         rng.normal(size=n),
         rng.standard_cauchy(n),
@@ -29,15 +34,15 @@ def awkward_features(rng, n, gaps=True):
         rng.choice([-np.inf, 0.0, 1.5, np.inf], n),
         rng.normal(size=n).round(1),
     ]
-    if gaps:
+    if missing:
         X[:, [0, 3]] = np.where(rng.random((n, 2)) < 0.2, np.nan, X[:, [0, 3]])
     return X
 
 
-def problem(criterion, seed, n, gaps=True):
+def problem(criterion, seed, n, missing=True):
     """(X, y, weights or None, n_classes), varying in kind with the seed."""
     rng = np.random.default_rng(seed)
-    X, n_outputs = awkward_features(rng, n, gaps), 1 + (seed % 4 == 3)
+    X, n_outputs = awkward_features(rng, n, missing), 1 + (seed % 4 == 3)
     signal = np.nan_to_num(X[:, :1]) + X[:, 2:3] + rng.normal(size=(n, n_outputs))
     weights = rng.choice([0, 0.25, 1, 7.5], n) if seed % 3 == 2 else None
     if criterion in ("gini", "entropy"):
@@ -56,11 +61,17 @@ def sampler_for(n, weights=None, bootstrap=True):
     )
 
 
-def grow(X, y, settings, sampler=None, key=0):
-    sampler = sampler or sampler_for(len(y), bootstrap=False)
-    return TrainingTable(rank_table(X), y.reshape(len(y), -1), sampler).grow_trees(settings, [key])[
-        0
-    ]
+def grow(X, y, settings, sampler=None, seed=0, max_rows=None):
+    """One tree. Nodes of more than `max_rows` rows are searched in blocks."""
+    sampler, y = sampler or sampler_for(len(y), bootstrap=False), y.reshape(len(y), -1)
+    shape = TableShape(*X.shape, y.shape[1], scipy.sparse.issparse(X))
+    recipe = make_recipe(sampler.sampling, settings, shape)
+    columns, values = (unranked(X), None), []
+    if recipe.splitter.is_ranked:
+        ranks, *values = rank_columns(X)
+        columns = join_columns([ranks])
+    block = Block(*columns, category_codes(X, settings), recipe.criterion.encode(y, settings))
+    return fit_trees(Grower(recipe, max_rows), block, sampler, values, [seed])[0]
 
 
 def trees_under_each_option():
@@ -77,7 +88,7 @@ def trees_under_each_option():
     for criterion, options in cases:
         sparse = options.pop("sparse", False)
         for seed in range(2 if "monotonic" in options else 4):
-            X, y, weights, n_classes = problem(criterion, seed, 200, gaps=not sparse)
+            X, y, weights, n_classes = problem(criterion, seed, 200, missing=not sparse)
             if "n_categories" in options:
                 y[X[:, 3] % 3 == 0] = 0
             X = scipy.sparse.csr_array(X) if sparse else X

@@ -14,9 +14,13 @@ from tests import reference
 from tests.core.problems import CRITERIA, grow, problem, sampler_for, trees_under_each_option
 
 
-def nodes_of(tree, X, y, bag):
+def nodes_of(tree, X, y, sample):
     """For each node: its rows' features, targets and weights."""
-    X, y, w = reference.as_seen_by(tree, X[bag.rows]), y[bag.rows], bag.weights * bag.unit
+    X, y, w = (
+        reference.as_seen_by(tree, X[sample.rows]),
+        y[sample.rows],
+        sample.weights * sample.unit,
+    )
     plain = replace(tree, ordered_features=np.empty(0, int))
     return [(X[rows], y[rows], w[rows]) for rows in reference.rows_by_node(plain, X)]
 
@@ -46,9 +50,9 @@ def test_every_split_is_as_good_as_brute_force(criterion, seed):
 
 @pytest.mark.parametrize("criterion", CRITERIA[:4])
 @pytest.mark.parametrize("seed", range(8))
-def test_bounds_never_hide_the_best_cut_of_a_large_node(criterion, seed):
+def test_bounds_never_hide_the_best_split_of_a_large_node(criterion, seed):
     X, y, weights, n_classes = problem(criterion, seed, 900)
-    X = X[:, [1, 5]]  # noise, where many buckets come close
+    X = X[:, [1, 5]]  # noise, where many bins come close
     sampler = sampler_for(900, weights, bootstrap=False)
     tree = grow(X, y, TreeSettings(criterion, 2, n_classes, max_depth=1), sampler)
     best = reference.best_gain(criterion, *nodes_of(tree, X, y, sampler.sample(0))[0])
@@ -73,20 +77,20 @@ def test_plain_numpy_grows_the_same_trees():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_sparse_input_grows_the_dense_tree(seed):
-    X, y, weights, n_classes = problem("gini", seed, 600, gaps=False)
+    X, y, weights, n_classes = problem("gini", seed, 600, missing=False)
     X[np.random.default_rng(seed).random(X.shape) < 0.6] = 0
     X[:, [2, 3, 6]] *= 0.1  # small whole numbers would otherwise be ranked another way
     settings, sampler = TreeSettings("gini", 3, n_classes), sampler_for(600, weights)
     assert grow(scipy.sparse.csr_array(X), y, settings, sampler) == grow(X, y, settings, sampler)
 
 
-def test_ties_go_to_the_lowest_cut_even_when_every_bucket_is_searched():
+def test_ties_go_to_the_lowest_split_even_when_every_bin_is_searched():
     x = np.arange(30_000.0)[:, None]
     tree = grow(x, np.arange(30_000) % 2, TreeSettings("gini", 1, (2,), max_depth=2))
     assert tree.threshold.tolist() == [0.5, 1.5]
 
 
-def test_a_cut_late_in_a_long_run_of_searched_rows_is_found():
+def test_a_split_late_in_a_long_run_of_searched_rows_is_found():
     y = np.arange(30_000) % 2
     y[-3:] = 1
     tree = grow(np.arange(30_000.0)[:, None], y, TreeSettings("gini", 1, (2,), max_depth=1))
@@ -116,17 +120,35 @@ def test_best_first_opens_the_leaves_that_gain_most():
     assert sorted(grow(X, y, replace(settings, max_leaf_nodes=12)).gain) == sorted(taken)
 
 
-def test_extra_trees_cut_between_their_rows_and_fit_them():
+def test_extra_trees_split_between_their_rows_and_fit_them():
     X, y, _, n_classes = problem("gini", 1, 400)
     tree = grow(X, y, TreeSettings("gini", 2, n_classes, random_splits=True))
     assert [len(rows) for rows in reference.rows_by_node(tree, X)] == tree.node_rows().tolist()
     assert (tree.node_values()[reference.leaves(tree, X)].argmax(1) == y[:, 0]).all()
 
 
-def test_levels_are_ordered_only_where_they_matter():
+def test_categories_are_ordered_only_where_they_matter():
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(0, 20, 2000), rng.integers(0, 200, 2000), np.arange(2000)].astype(float)
     y = X[:, 0] % 2 + 0.1 * rng.normal(size=2000)
     tree = grow(X, y, TreeSettings("squared_error", 3, n_categories=(20, 200, 2000), max_depth=1))
     assert tree.ordered_features.tolist() == [0]
     assert len(set(zip(reference.leaves(tree, X), X[:, 0] % 2, strict=True))) == 2
+
+
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("options", [{}, {"max_leaf_nodes": 25, "min_samples_leaf": 2}])
+def test_nodes_searched_in_blocks_get_the_same_splits(criterion, seed, options):
+    X, y, weights, n_classes = problem(criterion, seed, 700)
+    arguments = X, y, TreeSettings(criterion, 4, n_classes, **options), sampler_for(700, weights)
+    assert grow(*arguments, max_rows=90) == grow(*arguments)
+
+
+def test_each_output_has_exact_leaf_values():
+    X, y, _, _ = problem("squared_error", 1, 400)
+    y = np.c_[1e12 * y, 1e-3 * X[:, 8]]
+    tree = grow(X, y, TreeSettings("squared_error", 9, min_samples_leaf=50))
+    leaves = reference.leaves(tree, X)
+    means = np.array([y[leaves == leaf].mean(axis=0) for leaf in leaves])
+    np.testing.assert_allclose(tree.node_values()[leaves], means, rtol=1e-9)

@@ -105,19 +105,15 @@ def slowed_growing(monkeypatch, seconds, before=lambda: None):
     """Makes growing slow on in-process workers; returns the workers that took part."""
     from distributed import get_worker
 
-    from daskforest.graph import tasks
+    took_part = set()
 
-    call, took_part = tasks._call, set()
+    def start_growing(*_, **__):
+        before()
+        took_part.add(get_worker().name)
+        time.sleep(seconds)
 
-    def _call(function, *arguments):
-        if function.__name__.lstrip("_").startswith("grow"):
-            before()
-            took_part.add(get_worker().name)
-            time.sleep(seconds)
-        return call(function, *arguments)
-
-    _call.__module__, _call.__qualname__ = call.__module__, call.__qualname__
-    monkeypatch.setattr(tasks, "_call", _call)
+    for module in ("replicated", "shards"):  # each task that grows begins with this check
+        monkeypatch.setattr(f"daskforest.graph.{module}.check_version", start_growing)
     return took_part
 
 

@@ -12,6 +12,10 @@ from dask.utils import key_split
 from distributed import Scheduler, get_task_stream
 
 from daskforest import RandomForestClassifier
+from daskforest.core.tree.recipe import make_recipe
+from daskforest.core.tree.sampling import Sampling
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.table import TableShape
 from daskforest.graph import plan, training, workers
 from tests.graph.test_clusters import chunked, classifier, eventually
 
@@ -66,7 +70,11 @@ def test_worker_memory_returns_and_tasks_have_names(make_client, table, plan):
     assert model.plan_.kind == plan
     assert eventually(lambda: not any(worker.data for worker in client.cluster.workers.values()))
     names = {key_split(record["key"]) for record in stream.data}
-    assert {"rows", "out-of-bag", "grow-trees" if plan == "replicated" else "grow-nodes"} <= names
+    assert {
+        "rows",
+        "out-of-bag",
+        "grow-trees" if plan == "replicated" else "grow-subtrees",
+    } <= names
 
 
 def test_the_source_is_read_a_fixed_number_of_times(table, plan):
@@ -82,7 +90,6 @@ def test_the_source_is_read_a_fixed_number_of_times(table, plan):
 
 
 def test_the_plan_follows_the_workers_memory(make_client, table, monkeypatch):
-    from daskforest.graph import plan
 
     make_client(n_workers=1, processes=False, memory_limit="8GB")
     small = classifier(2).fit(*table).plan_
@@ -123,4 +130,35 @@ def test_progress_shows_only_when_asked_or_watched(table, capsys, monkeypatch):
 def test_more_rows_than_one_task_can_number_are_sharded():
     unlimited = workers.Capacity(2)
     assert plan.choose_plan(2**31, 2**33, unlimited, on_cluster=True).kind == "sharded"
-    assert plan.shard_sizes(2**31, 2**33, 2**31, unlimited).task_rows <= plan.MOST_REPLICATED_ROWS
+    shape = TableShape(2**31, 1, 1, is_sparse=False)
+    recipe = make_recipe(Sampling(0, True, 2**31, 1.0), TreeSettings("squared_error", 1), shape)
+    assert plan.shard_sizes(recipe, 2**33, unlimited, False).subtree_rows <= 2**30
+
+
+@pytest.mark.parametrize(("memory", "threads"), [(10**9, 1), (4 * 10**9, 4), (16 * 10**9, 2)])
+def test_a_table_of_a_third_of_a_worker_is_replicated(memory, threads):
+    size, worker = int(0.35 * memory), workers.Capacity(2 * threads, memory, threads)
+    assert plan.choose_plan(size // (4 * 28), size, worker, on_cluster=True).kind == "replicated"
+
+
+def test_what_cannot_fit_is_refused_with_what_would(monkeypatch):
+    with pytest.raises(MemoryError, match=r"Ranking one column.*at most 21,875,000 rows"):
+        plan.count_column_groups(10**9, 10, workers.Capacity(2, 10**9))
+    with pytest.raises(MemoryError, match="25% of the rows"):
+        plan.check_disk_room(10**9, 10**9)
+    monkeypatch.setattr(plan, "local_memory", lambda: 3 * 10**9)
+    with pytest.raises(MemoryError, match="n_jobs=4"):
+        plan.check_threads_fit(10**7, 10**9, 64)
+
+
+def test_each_tree_can_have_its_own_task(make_client, table, on_threads):
+    make_client(processes=False)
+    with get_task_stream() as stream, dask.config.set({"daskforest.trees-per-task": 1}):
+        model = classifier().fit(*table)
+    assert Counter(key_split(record["key"]) for record in stream.data)["grow-trees"] == 12
+    assert model.forest_.trees == on_threads.forest_.trees
+    with (
+        dask.config.set({"daskforest.trees-per-task": 0}),
+        pytest.raises(ValueError, match="trees-per-task"),
+    ):
+        classifier().fit(*table)

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from daskforest.core.sharded import search as shard_search
 from sklearn.base import clone
 
 from daskforest import (
@@ -14,31 +13,32 @@ from daskforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from daskforest.graph import gathering
+from daskforest.core.tree import upper_nodes
+from daskforest.graph import plan
 
 N = 1200
 rng = np.random.default_rng(0)
-level = rng.integers(0, 9, N)
+category = rng.integers(0, 9, N)
 X = pd.DataFrame(
     {
         "normal": rng.normal(size=N),
-        "gaps": np.where(rng.random(N) < 0.3, np.nan, rng.normal(size=N)),
+        "missing": np.where(rng.random(N) < 0.3, np.nan, rng.normal(size=N)),
         "ties": rng.integers(0, 4, N),
-        "level": pd.Categorical.from_codes(
-            np.where(rng.random(N) < 0.1, -1, level), [*"abcdefghi"]
+        "category": pd.Categorical.from_codes(
+            np.where(rng.random(N) < 0.1, -1, category), [*"abcdefghi"]
         ),
         "tails": rng.choice([-np.inf, -1, 1, 1, 1, np.inf], N) * np.exp(40 * rng.normal(size=N)),
         "sorted": 1.7e9 + np.arange(N),
-        "only_gaps_vary": np.where(rng.random(N) < 0.4, np.nan, 5.0),
+        "only_missing_vary": np.where(rng.random(N) < 0.4, np.nan, 5.0),
         "constant": np.zeros(N),
     }
 )
 number = (
     X["normal"]
-    + X["gaps"].fillna(2)
-    + np.sin(2 * level)
+    + X["missing"].fillna(2)
+    + np.sin(2 * category)
     + (X["tails"] > 1)
-    + X["only_gaps_vary"].isna()
+    + X["only_missing_vary"].isna()
     + rng.normal(size=N)
 ).to_numpy()
 two, five = number > 1.5, np.digitize(number, [0, 1, 2, 3])
@@ -67,7 +67,7 @@ CASES = {
     "groups": (RandomForestClassifier(), two, {"groups": np.arange(N) % 97}),
     "few draws": (RandomForestClassifier(max_samples=40), two, {}),
     "balanced": (RandomForestClassifier(class_weight="balanced"), five, {}),
-    "balanced sample_record": (RandomForestClassifier(class_weight="balanced_subsample"), five, {}),
+    "balanced samples": (RandomForestClassifier(class_weight="balanced_subsample"), five, {}),
     "one feature a split": (RandomForestClassifier(max_features=1), two, {}),
     "shallow": (RandomForestRegressor(max_depth=2), number, {}),
     "large leaves": (RandomForestRegressor(min_samples_leaf=70), number, {}),
@@ -96,15 +96,15 @@ def assert_same_trees(model, X, y, task_memory="10kB", **fit):
 
 @pytest.mark.parametrize("case", CASES)
 def test_both_plans_grow_the_same_trees(case, monkeypatch):
-    monkeypatch.setattr(shard_search, "FEW_ROWS", 8)  # so that cells are divided, as when large
+    monkeypatch.setattr(upper_nodes, "MAX_OPEN_ROWS", 60)  # several rounds, as when large
     model, y, fit = CASES[case]
     assert_same_trees(clone(model).set_params(n_estimators=3, random_state=0), X, y, **fit)
 
 
 @pytest.mark.parametrize("case", ["five classes", "two outputs"])
 @pytest.mark.parametrize("task_memory", ["60kB", "600kB"])
-def test_long_shards_and_bundles_of_short_ones(case, task_memory, monkeypatch):
-    monkeypatch.setattr(gathering, "MOST_PIECES", 2)
+def test_trees_that_take_many_passes_to_gather(case, task_memory, monkeypatch):
+    monkeypatch.setattr(plan, "TASK_BYTES", (1, 1))
     model, y, _ = CASES[case]
     rows = np.random.default_rng(1).integers(N, size=16_000)
     long = X.iloc[rows].assign(sorted=np.arange(len(rows)))
@@ -112,8 +112,8 @@ def test_long_shards_and_bundles_of_short_ones(case, task_memory, monkeypatch):
     assert_same_trees(model, long, y[rows], task_memory)
 
 
-def test_cuts_of_no_gain_are_settled_alike(monkeypatch):
-    monkeypatch.setattr(shard_search, "FEW_ROWS", 8)
+def test_splits_of_no_gain_are_settled_alike(monkeypatch):
+    monkeypatch.setattr(upper_nodes, "MAX_OPEN_ROWS", 60)
     grid = np.indices((24, 24)).reshape(2, -1).T.astype(np.float32)
     model = RandomForestClassifier(2, bootstrap=False, random_state=0)
     assert_same_trees(model, grid, grid.sum(1) % 2, "4kB")
@@ -121,7 +121,7 @@ def test_cuts_of_no_gain_are_settled_alike(monkeypatch):
 
 def test_a_node_draws_on_until_a_feature_varies():
     wide = np.zeros((600, 40), np.float32)
-    wide[:, 17], wide[:, 31] = number[:600], level[:600]
+    wide[:, 17], wide[:, 31] = number[:600], category[:600]
     assert_same_trees(RandomForestClassifier(3, random_state=0), wide, five[:600], "20kB")
 
 
@@ -129,16 +129,15 @@ def test_equal_rows_make_a_large_leaf():
     assert_same_trees(RandomForestRegressor(2, random_state=0), X[["ties"]], number, "1kB")
 
 
-@pytest.mark.parametrize(
-    ("model", "table", "way_out"),
-    [
-        (RandomForestRegressor(), scipy.sparse.csr_array(np.c_[number, five]), "dense input"),
-        (RandomForestRegressor(criterion="absolute_error"), X, "squared_error"),
-    ],
-)
-def test_what_cannot_be_sharded_is_refused_with_the_way_out(model, table, way_out):
+@pytest.mark.parametrize("model", [RandomForestClassifier, ExtraTreesClassifier])
+def test_sparse_tables_are_sharded_too(model):
+    values = np.c_[number, five, category, X["normal"]] * (rng.random((N, 4)) < 0.4)
+    assert_same_trees(model(3, random_state=0), scipy.sparse.csr_array(values), two, "5kB")
+
+
+def test_what_cannot_be_sharded_is_refused_with_the_way_out():
     with (
         dask.config.set({"daskforest.task-memory": "10kB"}),
-        pytest.raises(ValueError, match=way_out),
+        pytest.raises(ValueError, match="squared_error"),
     ):
-        model.fit(table, number)
+        RandomForestRegressor(criterion="absolute_error").fit(X, number)

@@ -43,10 +43,23 @@ def category_codes(X: np.ndarray, settings: TreeSettings) -> np.ndarray:
     return np.ascontiguousarray(codes, np.uint32)
 
 
-def survey_targets(y: np.ndarray, rows: np.ndarray, seed: int) -> np.ndarray:
-    """Minus the least, and the greatest, of the output that this tree orders by."""
+class TargetSurvey(NamedTuple):
+    """Of a sample's targets, in the output that its tree orders categories by."""
+
+    low: float
+    high: float
+    n_rows: int
+    label_sum: int
+
+    def merge(self, other: "TargetSurvey") -> "TargetSurvey":
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        return TargetSurvey(low, high, self.n_rows + other.n_rows, self.label_sum + other.label_sum)
+
+
+def survey_targets(y: np.ndarray, rows: np.ndarray, seed: int) -> TargetSurvey:
     ours = y[derive_seed(seed, CATEGORIES) % len(y)].take(rows)
-    return np.array([-ours.min(), ours.max()], np.float64)
+    label_sum = int(ours.sum()) if ours.dtype.kind == "i" else 0
+    return TargetSurvey(ours.min().item(), ours.max().item(), len(ours), label_sum)
 
 
 def sum_responses(
@@ -55,7 +68,7 @@ def sum_responses(
     rows: np.ndarray,
     settings: TreeSettings,
     seed: int,
-    survey: np.ndarray,
+    survey: TargetSurvey,
 ) -> np.ndarray:
     """For each code, the number of rows and the sum of their responses; then the sum of squares.
 
@@ -65,9 +78,10 @@ def sum_responses(
     output = bits % len(y)
     ours = y[output].take(rows)
     if not settings.n_classes:
-        responses = (ours + survey[0]) / (survey.sum() or 1.0) * 2**_RESPONSE_BITS
-    elif settings.n_classes[output] == 2:
-        responses = ours == survey[1]
+        responses = (ours - survey.low) / (survey.high - survey.low or 1.0) * 2**_RESPONSE_BITS
+    elif settings.n_classes[output] == 2:  # 1 for the class of a random row
+        n_low = survey.n_rows * survey.high - survey.label_sum
+        responses = ours == (survey.low if (bits >> 16) % survey.n_rows < n_low else survey.high)
     else:
         scores = derive(U(bits), np.arange(sum(settings.n_classes))) >> U(64 - _RESPONSE_BITS)
         responses = scores.take(ours)

@@ -57,9 +57,8 @@ class NodeArrays(NamedTuple):
 
     def compact(self) -> "NodeArrays":
         """A copy in the narrowest types, but for the thresholds, which may still be set."""
-        unfinished = self.threshold.copy(), self.neighbours.copy()
-        narrow = NodeArrays(*map(narrowed, self._replace(threshold=_NONE, neighbours=_NONE)))
-        return narrow._replace(threshold=unfinished[0], neighbours=unfinished[1])
+        pairs = zip(self._fields, self, strict=True)
+        return NodeArrays(*[a.copy() if n in _UNFINISHED else narrowed(a, 1) for n, a in pairs])
 
     def cut(self, ends: Iterable[Sequence[int]]) -> list["NodeArrays"]:
         """Trees that were written one after another, from where each one ended."""
@@ -67,11 +66,11 @@ class NodeArrays(NamedTuple):
 
 
 _AXES = [NODES] * 3 + [SPLITS] * 5 + [LEAVES] * 3 + [VALUES] * 2
-_NONE = np.empty(0)
+_UNFINISHED = "threshold", "neighbours"
 
 
 def join_nodes(parts: Sequence[NodeArrays], places: Sequence[int | np.ndarray]) -> NodeArrays:
-    """One tree from parts of it. `places` puts the nodes of any one depth in order from the left."""
+    """One tree from parts of it. `places` orders the nodes of any one depth from the left."""
     n_places = 1 + max(int(np.max(place, initial=0)) for place in places)
     pairs = zip(parts, places, strict=True)
     order = np.concatenate([part.depth.astype(np.int64) * n_places + at for part, at in pairs])

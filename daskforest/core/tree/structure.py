@@ -139,9 +139,9 @@ class Tree:
 _ARRAYS = [field.name for field in fields(Tree) if field.type is np.ndarray]
 
 
-def narrowed(array: np.ndarray) -> np.ndarray:
+def narrowed(array: np.ndarray, min_length: int = 256) -> np.ndarray:
     """A copy in the narrowest type that holds the same numbers."""
-    if len(array) < 256 or array.dtype == bool:  # too little to gain
+    if len(array) < min_length or array.dtype == bool:  # too little to gain
         return array.copy()
     if array.dtype.kind != "f":
         low, high = int(np.minimum.reduce(array)), int(np.maximum.reduce(array))

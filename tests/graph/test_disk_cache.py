@@ -15,11 +15,11 @@ from tests.graph.test_clusters import chunked, classifier, eventually, on_growin
 
 
 @pytest.fixture(autouse=True)
-def park_any_table(monkeypatch):
-    monkeypatch.setattr(runner, "PARKED_SHARE", 0)
+def cache_any_table(monkeypatch):
+    monkeypatch.setattr(runner, "DISK_CACHE_SHARE", 0)
 
 
-def parked_files(client):
+def cached_files(client):
     def list_files(dask_worker):
         return [*Path(dask_worker.local_directory).glob("daskforest-*/*")]
 
@@ -27,7 +27,7 @@ def parked_files(client):
 
 
 @pytest.mark.parametrize("processes", [True, False])
-def test_parked_rows_give_the_same_forest(request, make_client, table, plan, processes):
+def test_cached_rows_give_the_same_forest(request, make_client, table, plan, processes):
     weights = np.random.default_rng(0).uniform(size=len(table[1]))
     expected = classifier(30, oob_score=True).fit(*table, weights)
     client = request.getfixturevalue("client") if processes else make_client(processes=False)
@@ -35,10 +35,10 @@ def test_parked_rows_give_the_same_forest(request, make_client, table, plan, pro
         model = classifier(30, oob_score=True).fit(X, y, weights)
         assert model.plan_.kind == plan
         assert (trees(model), model.oob_score_) == (trees(expected), expected.oob_score_)
-        assert not parked_files(client)
+        assert not cached_files(client)
 
 
-def test_a_lost_workers_parked_rows_are_made_again(client, table, on_threads, plan, tmp_path):
+def test_a_lost_workers_cached_rows_are_made_again(client, table, on_threads, plan, tmp_path):
     def die_once(worker):
         if any(Path(worker.local_directory).glob("daskforest-*/*")):
             try:
@@ -56,7 +56,7 @@ def test_a_lost_workers_parked_rows_are_made_again(client, table, on_threads, pl
     assert (tmp_path / "died").exists()
 
 
-def test_a_parked_value_spills_as_a_path_travels_whole_and_goes_with_its_key(client):
+def test_a_cached_value_spills_as_a_path_travels_whole_and_goes_with_its_key(client):
     def as_held(key, _):
         held = get_worker().data[key]
         spilled = serialize_bytes(held)
@@ -64,13 +64,13 @@ def test_a_parked_value_spills_as_a_path_travels_whole_and_goes_with_its_key(cli
 
     with runner.Runner() as running:
         running.expect(1)
-        ours = running.persist(tasks(running.parked("numbers"), np.arange, [[100_000]]))
+        ours = running.persist(running.on_disk("numbers", np.arange, [[100_000]]))
         others = running.persist(tasks("numbers", np.arange, [[100_000]]))
         looks = task("look", as_held, ours[0].key, ours[0]), task("look", len, *others)
         (n_spilled, unspilled, sent), _ = running.compute(looks)
         assert n_spilled < 2000
         np.testing.assert_array_equal(unspilled, np.arange(100_000))
-        assert parked_files(client)
+        assert cached_files(client)
         running.release(ours)
-        assert eventually(lambda: not parked_files(client))
+        assert eventually(lambda: not cached_files(client))
     np.testing.assert_array_equal(pickle.loads(sent), np.arange(100_000))
