@@ -171,7 +171,9 @@ class ShardedPlan:
     ) -> Iterator[list]:
         """The finished trees, in order. Work is handed out a step ahead, so no thread waits."""
         runner, running, finishing = self._runner, deque[list[Delayed]](), deque[Delayed]()
-        passes = in_groups(_pack(sizes, self._sizes.task_rows), self._sizes.tasks_a_pass)
+        even_share = sum(sizes.values()) // (4 * runner.capacity.n_threads)
+        packed = _pack(sizes, min(self._sizes.task_rows, even_share))
+        passes = in_groups(packed, self._sizes.tasks_a_pass)
         grown: list[tuple[int, Delayed]] = []  # with the last tree that each has a part of
         n_assembled = 0
         for number, jobs in enumerate(passes or [[]]):
