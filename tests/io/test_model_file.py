@@ -51,7 +51,8 @@ def test_loaded_model_knows_all_that_the_fitted_one_did(table, reloaded):
     assert_array_equal(loaded.oob_prediction_, model.oob_prediction_)
     assert_array_equal(loaded.predict_quantiles(X, [0.1]), model.predict_quantiles(X, [0.1]))
     assert_equal(loaded.estimators_samples_, model.estimators_samples_)
-    assert len(vars(model.fitted_)) == 11, "a new field of Fitted needs a place in the file"
+    assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
+    assert len(vars(model.fitted_)) == 12, "a new field of Fitted needs a place in the file"
 
 
 @pytest.mark.parametrize(
