@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.jit import kernel, read_only, step, subroutine
+from daskforest.core.jit import kernel, step, subroutine
 from daskforest.core.tree.addresses import read_integer, read_real
 from daskforest.core.tree.layout import Layout, first_entry, split_number
 from daskforest.core.tree.routing import category_position, goes_left
@@ -16,9 +16,9 @@ from daskforest.core.tree.structure import LEAF
 
 U = np.uint64
 WALKS_AT_ONCE = 128
-# A walk carries what each step needs of its tree, and the feature that its node tests.
+# A walk carries what each step needs of its tree, and the feature and value that it tests.
 _WALK_FIELDS = "tree", "features", "thresholds", "first_block", "row", "node", "feature"
-WALK = np.dtype((np.record, [(name, "i8") for name in _WALK_FIELDS]))
+WALK = np.dtype((np.record, [(name, "i8") for name in _WALK_FIELDS] + [("x", "f8")]))
 
 
 def walk_rows(
@@ -29,7 +29,8 @@ def walk_rows(
     `mask`, unless empty, picks the rows for each tree.
     """
     walks, moving = np.empty(WALKS_AT_ONCE, WALK), np.empty(WALKS_AT_ONCE, np.uint32)
-    _walk_trees(layout, read_only(np.ascontiguousarray(X)), mask, sums, leaves, walks, moving)
+    X = np.array(X, order="C")  # a copy brings wide rows into cache sooner than the steps would
+    _walk_trees(layout, X, mask, sums, leaves, walks, moving)
 
 
 @kernel
@@ -70,14 +71,17 @@ def _descend(layout: Layout, X: np.ndarray, walks: np.ndarray, moving: np.ndarra
             moving[U(n_left)] = moving[i]  # and overwritten if at a leaf, which needs no branch
             n_left += walk.feature != LEAF
         n_moving = n_left
+        for i in range(n_moving):  # the shorter a loop, the more of its cache misses overlap
+            walk = walks[moving[i]]
+            walk.x = X[U(walk.row), U(walk.feature)]
         for i in range(n_moving):
             walk = walks[moving[i]]
-            walk.node = _child(layout, X, walk)
+            walk.node = _child(layout, walk)
 
 
 @step
-def _child(layout: Layout, X: np.ndarray, walk: Any) -> int:
-    x: float = np.float64(X[U(walk.row), U(walk.feature)])
+def _child(layout: Layout, walk: Any) -> int:
+    x = walk.x
     column = layout.column_of[U(walk.feature)]
     if column < layout.orders.shape[1]:
         x = category_position(x, layout.orders[U(walk.tree), U(column)])
