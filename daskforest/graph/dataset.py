@@ -220,7 +220,8 @@ class Dataset:
         earlier: list[Delayed],
         arguments: Delayed | list,
     ) -> list[Delayed]:
-        states = zip(blocks, self.offsets(sampling), earlier or [None] * len(blocks), strict=True)
+        unstarted: list = [None] * len(blocks)
+        states = zip(blocks, self.offsets(sampling), earlier or unstarted, strict=True)
         calls = [
             (step, block, sampling, offset, trees, so_far, arguments)
             for block, offset, so_far in states
