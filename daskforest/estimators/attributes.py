@@ -20,20 +20,6 @@ _SKLEARN_TREES: WeakKeyDictionary[Fitted, list] = WeakKeyDictionary()
 class FittedAttributes:
     fitted_: Fitted
 
-    estimator_params = (
-        "criterion",
-        "max_depth",
-        "min_samples_split",
-        "min_samples_leaf",
-        "min_weight_fraction_leaf",
-        "max_features",
-        "max_leaf_nodes",
-        "min_impurity_decrease",
-        "random_state",
-        "ccp_alpha",
-        "monotonic_cst",
-    )
-
     @property
     def _fitted(self) -> Fitted:
         try:
@@ -101,6 +87,44 @@ class FittedAttributes:
         return self._fitted.oob_values
 
     @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows that each tree drew, ascending, each as often as it was drawn."""
+        sample_record = self._fitted.sample_record
+        if sample_record is None:
+            raise UnavailableError("The trees were merged, or warm-started on other rows.")
+        if not sample_record.kept:
+            raise UnavailableError(
+                "The draws depend on weights, groups or classes left on the cluster."
+            )
+        rows, sampler = np.arange(sample_record.n_rows), sample_record.sampler()
+        return [rows.repeat(sampler.counts(tree.seed)) for tree in self.forest_.trees]
+
+    def __len__(self) -> int:
+        return len(self.forest_)
+
+    def __dir__(self) -> list[str]:
+        # scikit-learn's would evaluate every property, and so convert the whole forest.
+        return list(object.__dir__(self))
+
+
+class SklearnTrees(FittedAttributes):
+    """For the forests whose trees scikit-learn can hold."""
+
+    estimator_params = (
+        "criterion",
+        "max_depth",
+        "min_samples_split",
+        "min_samples_leaf",
+        "min_weight_fraction_leaf",
+        "max_features",
+        "max_leaf_nodes",
+        "min_impurity_decrease",
+        "random_state",
+        "ccp_alpha",
+        "monotonic_cst",
+    )
+
+    @property
     def estimator(self) -> Any:
         """An unfitted scikit-learn tree with this forest's parameters."""
         return tree_template(self)
@@ -117,28 +141,8 @@ class FittedAttributes:
             _SKLEARN_TREES[self._fitted] = sklearn_trees(self)
         return _SKLEARN_TREES[self._fitted]
 
-    @property
-    def estimators_samples_(self) -> list[np.ndarray]:
-        """The rows that each tree drew, ascending, each as often as it was drawn."""
-        sample_record = self._fitted.sample_record
-        if sample_record is None:
-            raise UnavailableError("The trees were merged, or warm-started on other rows.")
-        if not sample_record.kept:
-            raise UnavailableError(
-                "The draws depend on weights, groups or classes left on the cluster."
-            )
-        rows, sampler = np.arange(sample_record.n_rows), sample_record.sampler()
-        return [rows.repeat(sampler.counts(tree.seed)) for tree in self.forest_.trees]
-
-    def __len__(self) -> int:
-        return len(self.forest_)
-
     def __getitem__(self, index: Any) -> Any:
         return self.estimators_[index]
 
     def __iter__(self) -> Iterator:
         return iter(self.estimators_)
-
-    def __dir__(self) -> list[str]:
-        # scikit-learn's would evaluate every property, and so convert the whole forest.
-        return list(object.__dir__(self))

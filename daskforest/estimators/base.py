@@ -5,25 +5,25 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from daskforest.estimators.attributes import FittedAttributes
+from daskforest.estimators.any_forest import AnyForest
+from daskforest.estimators.attributes import SklearnTrees
+from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.per_tree import PerTreeMixin
-from daskforest.estimators.prediction import map_rows, predict_beside, trace_paths
+from daskforest.estimators.prediction import map_rows, predict_beside
 from daskforest.estimators.quantiles import QuantileMixin
-from daskforest.estimators.summary import SummaryMixin
-from daskforest.estimators.training import fit_forest
+from daskforest.estimators.training import Training, fit_forest
 from daskforest.graph.blocks import is_lazy
-from daskforest.graph.mapping import find_leaves, sum_values
-from daskforest.graph.storing import in_memory
+from daskforest.graph.mapping import sum_values
 from daskforest.tables import outputs
 from daskforest.tables.rasters import is_raster
 from daskforest.tables.scores import in_safe_units
 
 
 @dataclass(eq=False, repr=False)
-class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin, BaseEstimator):
+class BaseForest(SklearnTrees, PerTreeMixin, MultiOutputMixin, AnyForest):
     n_estimators: int | str = 100
     _: KW_ONLY
     criterion: str = ""
@@ -48,9 +48,10 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
     date_parts: bool = True
     store: Any = None
 
-    _random_splits: ClassVar[bool] = False
-    # Code that routes groups to a splitter alone must keep working.
-    __metadata_request__fit: ClassVar[dict] = {"groups": False}
+    _tools: ClassVar[None] = None
+
+    def _finish_fit(self, training: Training, fitted: Fitted, with_intervals: bool) -> Fitted:
+        return training.add_out_of_bag(self, fitted, with_intervals)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Grow the forest, on the active Dask client or else on this machine's threads.
@@ -110,58 +111,6 @@ class BaseForest(FittedAttributes, PerTreeMixin, SummaryMixin, MultiOutputMixin,
             shape=() if target.n_outputs == 1 else (target.n_outputs,),
             dtype=np.result_type(*target.classes) if target.classes else np.float64,
         )
-
-    def apply(self, X: Any) -> Any:
-        """Find the leaf that each row reaches in each tree.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or table
-            Rows with the training table's columns.
-
-        Returns
-        -------
-        array of shape (n_rows, n_trees)
-            The leaves' node numbers. Lazy for Dask input.
-
-        Examples
-        --------
-        >>> from daskforest import ExtraTreesRegressor
-        >>> model = ExtraTreesRegressor(3).fit([[0], [1]], [2.0, 4.0])
-        >>> model.apply([[1]]).tolist()
-        [[2, 2, 2]]
-        """
-        return map_rows(self, X, find_leaves, shape=(len(self),), dtype=np.int32, dims=("tree",))
-
-    def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
-        """Find the nodes that each row passes.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or table
-            Rows with the training table's columns.
-
-        Returns
-        -------
-        indicator : sparse matrix of shape (n_rows, n_nodes)
-            1 where a row passes a node.
-        n_nodes_ptr : ndarray of shape (n_trees + 1,)
-            Each tree's first column in it.
-
-        Examples
-        --------
-        >>> from daskforest import ExtraTreesRegressor
-        >>> model = ExtraTreesRegressor(3).fit([[0], [1]], [2.0, 4.0])
-        >>> model.decision_path([[1]])[0].toarray().tolist()
-        [[1, 0, 1, 1, 0, 1, 1, 0, 1]]
-        """
-        table = self._fitted.schema.match(X, type(self).__name__)
-        return trace_paths(list(in_memory(self.forest_).trees), np.asarray(self.apply(table)))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,6 +1,6 @@
 """All that a fit learns, as plain values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -56,3 +56,4 @@ class Fitted:
     oob_values: Any = None  # rows by value columns; a lazy Dask array under the sharded plan
     leaf_samples: LeafSamples | None = None
     calibration: Calibration | None = None  # a regressor's, if it has out-of-bag rows
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # what only its kind learns

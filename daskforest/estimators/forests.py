@@ -6,9 +6,10 @@ from inspect import cleandoc, signature
 from textwrap import dedent
 from typing import ClassVar, TypeVar
 
-from daskforest.estimators.base import BaseForest, ForestClassifier, ForestRegressor
+from daskforest.estimators.any_forest import AnyForest
+from daskforest.estimators.base import ForestClassifier, ForestRegressor
 
-ForestClass = TypeVar("ForestClass", bound=type[BaseForest])
+ForestClass = TypeVar("ForestClass", bound=type[AnyForest])
 
 # Each forest's docstring gets the entries that apply to it, with its own defaults.
 _PARAMETERS = """
@@ -104,15 +105,17 @@ _ATTRIBUTES = """
 """
 
 
-def _documented(forest: ForestClass) -> ForestClass:
+def documented(forest: ForestClass) -> ForestClass:
     """Put the Parameters and Attributes sections before a forest's Examples."""
-    entries = _entries(_PARAMETERS)
+    entries = _entries(_PARAMETERS + _ATTRIBUTES + forest._entries)
     sections = ["    Parameters\n    ----------\n"]
     for name, parameter in signature(forest).parameters.items():
         default = repr(parameter.default).replace("'", '"')
         sections.append(entries.get(name, "").replace("\n", f", default={default}\n", 1))
     sections.append("\n    Attributes\n    ----------\n")
-    sections += [entry for name, entry in _entries(_ATTRIBUTES).items() if hasattr(forest, name)]
+    sections += [
+        text for name, text in entries.items() if name[-1] == "_" and hasattr(forest, name)
+    ]
     summary, _, rest = cleandoc(forest.__doc__ or "").partition("Examples\n")
     forest.__doc__ = f"{summary}{dedent(''.join(sections))}\nExamples\n{rest}\n"
     return forest
@@ -122,7 +125,7 @@ def _entries(text: str) -> dict[str, str]:
     return {found[1]: found[0] for found in re.finditer(r"    (\w+) : .*\n(?:        .*\n)+", text)}
 
 
-@_documented
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)  # adds nothing, but editors then see a signature
 class RandomForestClassifier(ForestClassifier):
     """A random forest of exact classification trees.
@@ -138,7 +141,7 @@ class RandomForestClassifier(ForestClassifier):
     """
 
 
-@_documented
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class RandomForestRegressor(ForestRegressor):
     """A random forest of exact regression trees.
@@ -156,7 +159,7 @@ class RandomForestRegressor(ForestRegressor):
     max_features: int | float | str | None = 0.7
 
 
-@_documented
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class ExtraTreesClassifier(ForestClassifier):
     """A forest of classification trees with random thresholds.
@@ -172,7 +175,7 @@ class ExtraTreesClassifier(ForestClassifier):
     _random_splits: ClassVar[bool] = True
 
 
-@_documented
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class ExtraTreesRegressor(ForestRegressor):
     """A forest of regression trees with random thresholds.

@@ -64,6 +64,8 @@ def _pack_all_but_trees(model: Any, fitted: Fitted) -> tuple[dict, list[Section]
         **{f"calibration_{name}": array for name, array in calibration.items()},
         "row_classes": sample_record and sample_record.classes,
         **{f"classes_{at}": each for at, each in enumerate(target.classes) if each.dtype != object},
+        **{f"target_{name}": array for name, array in target.arrays().items()},
+        **{f"extra_{name}": array for name, array in fitted.extras.items()},
     }
     settings = asdict(fitted.settings)
     del settings["n_classes"], settings["n_categories"]  # the target and the schema say them
@@ -90,8 +92,8 @@ def _pack_all_but_trees(model: Any, fitted: Fitted) -> tuple[dict, list[Section]
 def _parameters(model: Any, name: str, seed: int) -> dict[str, Any]:
     """Code and generators cannot be stored, so what they gave stands in for them."""
     values = {key: getattr(model, key) for key in getattr(estimators, name)().get_params()}
-    del values["store"]  # it may hold credentials, and a file or a store can be moved
-    if callable(values["oob_score"]):
+    values.pop("store", None)  # it may hold credentials, and a file or a store can be moved
+    if callable(model.oob_score):
         values["oob_score"] = True
     if isinstance(values["random_state"], np.random.RandomState):
         values["random_state"] = seed

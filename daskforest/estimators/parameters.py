@@ -119,7 +119,7 @@ def check_options(model: Any, **further: list[Option]) -> None:
 def check_parameters(model: Any) -> None:
     """Everything that can be checked without the table."""
     criteria = CLASSIFIER_CRITERIA if is_classifier(model) else REGRESSOR_CRITERIA
-    check_options(model, criterion=[_words(*criteria)])
+    check_options(model, criterion=[_words(*criteria)], **model._options)
     if model.criterion == "friedman_mse":
         warnings.warn(
             'criterion="friedman_mse" is deprecated. It is the same as "squared_error": use that.',
@@ -132,7 +132,7 @@ def check_parameters(model: Any) -> None:
         'n_estimators="auto"': model.n_estimators == "auto",
     }
     for name, asked in needs_bootstrap.items():
-        if asked and not model.bootstrap:
+        if asked and not (model.bootstrap or model._always_draws):
             raise ValueError(
                 f"{name} is only available if bootstrap=True: without it every tree sees every "
                 "row, and none is out of bag."

@@ -75,7 +75,7 @@ def read_rows(
     table = inputs["X"]
 
     surveyors = {
-        "y": targets.survey_labels if is_classifier(model) else targets.survey_numbers,
+        "y": targets.survey_labels if is_classifier(model) else model._target_type.survey,
         "sample_weight": weights.survey_weights,
         "groups": weights.survey_groups,
     }
@@ -158,13 +158,14 @@ def _learn_target(model: Any, n_outputs: int, surveys: list) -> Target:
     if is_classifier(model):
         by_output = zip(*surveys, strict=True)
         return Target(n_outputs, tuple(targets.join_distinct(each, "y") for each in by_output))
-    least, greatest = min(low for low, _ in surveys), max(high for _, high in surveys)
-    if model.criterion == "poisson" and (least < 0 or greatest <= 0):
-        raise ValueError(
-            'criterion="poisson" needs a y that is never negative and not all zero, but y runs '
-            f"from {least} to {greatest}."
-        )
-    return Target(n_outputs)
+    if model.criterion == "poisson":
+        least, greatest = min(low for low, _ in surveys), max(high for _, high in surveys)
+        if least < 0 or greatest <= 0:
+            raise ValueError(
+                'criterion="poisson" needs a y that is never negative and not all zero, but y runs '
+                f"from {least} to {greatest}."
+            )
+    return model._target_type.learn(n_outputs, surveys)
 
 
 def _same_target(found: Target, known: Target) -> Target:

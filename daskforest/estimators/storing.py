@@ -76,9 +76,9 @@ def claim_store(store: Store, training: TrainingRows, settings: TreeSettings) ->
 
 
 def tree_folder(store: Store, fit_id: str, schema: Schema, target: Target) -> TreeFolder:
-    width = sum(target.n_classes) or target.n_outputs
-    is_regression = not target.classes
-    return TreeFolder(store, fit_id, schema.n_encoded, schema.n_categories, width, is_regression)
+    return TreeFolder(
+        store, fit_id, schema.n_encoded, schema.n_categories, target.width, target.is_dense
+    )
 
 
 def write_index(model: Any, fitted: Fitted) -> None:

@@ -28,7 +28,6 @@ from daskforest.estimators.auto_size import (
 from daskforest.estimators.calibration import MOST_TREES, calibrate
 from daskforest.estimators.drawing import (
     apply_weights,
-    choose_sampling,
     warn_of_drowned_outputs,
     weigh_classes,
 )
@@ -38,7 +37,6 @@ from daskforest.estimators.parameters import (
     balances_each_sample,
     check_parameters,
     choose_seed,
-    tree_settings,
 )
 from daskforest.estimators.rescaling import RescalingTrainer
 from daskforest.estimators.rows import Encoded, inspect_rows, read_rows
@@ -138,10 +136,10 @@ class Training:
 
     def __init__(self, model: Any, rows: Encoded, earlier: Fitted | None) -> None:
         self.schema, self.target, self._earlier = rows.schema, rows.target, earlier
-        self._settings = tree_settings(model, self.schema, self.target, rows.data.n_rows)
+        self._settings = model._tree_settings(self.schema, self.target, rows.data.n_rows)
         self.class_weights = weigh_classes(model, rows.data, self.target)
         self.data = apply_weights(rows.data, self.class_weights)
-        self.sampling = choose_sampling(model, self.data, self.target)
+        self.sampling = model._sampling(self.data, self.target)
         self.measure = error_measure(self.data, self.target, self.sampling)
         self._store = open_store(model, earlier)
         earlier_seed = earlier.seed if earlier else recorded_seed(self._store, model)
@@ -158,7 +156,7 @@ class Training:
 
     def resampled(self, model: Any) -> "Training":
         """The same rows, drawn as `model` says."""
-        sampling = choose_sampling(model, self.data, self.target)
+        sampling = model._sampling(self.data, self.target)
         if sampling == self.sampling:
             return self
         other = copy(self)
@@ -168,7 +166,7 @@ class Training:
         return other
 
     def settings(self, model: Any) -> TreeSettings:
-        return tree_settings(model, self.schema, self.target, self.data.n_rows)
+        return model._tree_settings(self.schema, self.target, self.data.n_rows)
 
     def choose_settings(self, model: Any) -> TreeSettings:
         """With `min_samples_split="auto"` resolved, by truncating the first few trees."""
@@ -190,7 +188,7 @@ class Training:
 
     def is_fair_out_of_bag(self, model: Any) -> bool:
         """Whether the rows that `model` leaves out of bag can stand for the table."""
-        sampling = choose_sampling(model, self.data, self.target)
+        sampling = model._sampling(self.data, self.target)
         return sampling.leaves_rows_out and not out_of_bag_bias(self.data, sampling, self.target)
 
     def fold_masks(self, cv: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -254,9 +252,7 @@ class Training:
         self, model: Any, settings: TreeSettings, trees: list, with_intervals: bool = True
     ) -> Fitted:
         """The fitted state for the trees of `grow_forest`."""
-        warn_of_drowned_outputs(self.data, self.target)
         forest, plan = as_forest(trees), self._trainer.plan
-        in_memory = plan.kind != "sharded" or not self.data.lazy
         fitted = Fitted(
             forest,
             self.schema,
@@ -264,10 +260,21 @@ class Training:
             settings,
             self.seed,
             plan,
-            self._record_samples(in_memory) if self._draws_as_before() else None,
+            self._record_samples(self.fits_in_memory) if self._draws_as_before() else None,
             self._too_fine(forest),
             leaf_samples=self._leaf_samples(forest) if getattr(model, "quantiles", False) else None,
         )
+        return model._finish_fit(self, fitted, with_intervals)
+
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether the model may keep something for each row."""
+        return self._trainer.plan.kind != "sharded" or not self.data.lazy
+
+    def add_out_of_bag(self, model: Any, fitted: Fitted, with_intervals: bool) -> Fitted:
+        """A regressor's calibration, and the score and predictions if they were asked for."""
+        warn_of_drowned_outputs(self.data, self.target)
+        forest = fitted.forest
         if with_intervals and fitted.sample_record and self._can_calibrate():
             calibration = calibrate(self.data, forest, self.sampling, fitted.leaf_samples)
             fitted = replace(fitted, calibration=calibration)
@@ -280,7 +287,7 @@ class Training:
             self.target,
             self.class_weights,
             scoring=None if isinstance(model.oob_score, bool | np.bool_) else model.oob_score,
-            gather=in_memory,
+            gather=self.fits_in_memory,
         )
         return replace(fitted, oob_score=score, oob_values=values)
 

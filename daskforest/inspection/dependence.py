@@ -11,13 +11,13 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from daskforest.core.analysis.dependence import Grid, mean_curves, sum_curves, sum_over_rows
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.base import BaseForest
 from daskforest.estimators.prediction import map_rows
 from daskforest.estimators.summary import output_names
 from daskforest.graph.blocks import Blocks, is_lazy, summarise
 from daskforest.graph.runner import Runner
 from daskforest.graph.totals import sum_over_blocks
-from daskforest.inspection.out_of_bag import check_is_forest
 from daskforest.tables.decoding import decode_column, encode_column
 from daskforest.tables.distribution import add_counts, count_values, quantiles
 from daskforest.tables.rasters import is_raster
@@ -89,7 +89,7 @@ def partial_dependence(
     >>> partial_dependence(model, X, "town").average.round()
     array([[10., 20., 40.]])
     """
-    check_is_forest(model)
+    check_is_forest(model, "partial_dependence")
     _check_options(kind, grid_resolution, percentiles)
     schema, forest = model._fitted.schema, model.forest_
     table = schema.match(X, type(model).__name__)

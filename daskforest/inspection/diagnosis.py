@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.analysis.residuals import ErrorCurves, enough_trees
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.graph.residuals import unseen_sums
 from daskforest.inspection.out_of_bag import out_of_bag_rows, reported
 
@@ -85,6 +86,7 @@ def diagnose(
     >>> print(diagnosis.expected_error(100) < diagnosis.expected_error(1) / 2)
     True
     """
+    check_is_forest(model, "diagnose")
     with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling, measure):
         (sums,) = unseen_sums(data, model.forest_, sampling, measure)
     curves = ErrorCurves.of(sums, measure.n_outputs)

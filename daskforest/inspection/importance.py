@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_random_state, check_scalar
 
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.graph.permutation import shuffled_error_increases
 from daskforest.inspection.out_of_bag import out_of_bag_rows, reported
 
@@ -92,6 +93,7 @@ def oob_importance(
     >>> sorted(oob_importance(model, X, y).to_frame().index[:2])
     ['bmi', 's5']
     """
+    check_is_forest(model, "oob_importance")
     check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
     seed = int(check_random_state(random_state).randint(2**31 - 1))
     with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling, measure):

@@ -3,9 +3,9 @@
 from numbers import Integral
 from typing import Any
 
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.base import BaseForest
 from daskforest.graph.neighbors import find_neighbors
-from daskforest.inspection.out_of_bag import check_is_forest
 
 
 def neighbors(model: BaseForest, X_train: Any, X: Any, k: int = 5) -> tuple[Any, Any]:
@@ -37,7 +37,7 @@ def neighbors(model: BaseForest, X_train: Any, X: Any, k: int = 5) -> tuple[Any,
     >>> neighbors(model, X, [[9]], k=4)
     (array([[3, 4, 5, 0]]), array([[1., 1., 1., 0.]]))
     """
-    check_is_forest(model)
+    check_is_forest(model, "neighbors")
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"k must be a positive integer, not {k!r}.")
     schema, owner = model._fitted.schema, type(model).__name__

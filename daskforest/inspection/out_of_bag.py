@@ -7,19 +7,12 @@ from typing import Any
 
 from daskforest.core.analysis.residuals import ErrorMeasure
 from daskforest.core.tree.sampling import Sampling
-from daskforest.estimators.base import BaseForest
 from daskforest.estimators.out_of_bag import out_of_bag_bias
 from daskforest.estimators.training import training_rows
 from daskforest.estimators.trials import error_measure
 from daskforest.graph.dataset import Dataset
 
 SMALLEST_SQUARED = 1e-140  # errors of smaller targets would round to zero
-
-
-def check_is_forest(model: Any) -> None:
-    if not isinstance(model, BaseForest):
-        kind = f"{type(model).__module__}.{type(model).__name__}"
-        raise TypeError(f"Expected one of daskforest's four estimators, but got a {kind}.")
 
 
 def reported(measure: ErrorMeasure) -> tuple[str, float]:
@@ -36,7 +29,6 @@ def out_of_bag_rows(
     model: Any, X: Any, y: Any, sample_weight: Any, groups: Any
 ) -> Iterator[tuple[Dataset, Sampling, ErrorMeasure]]:
     """The model's training rows, how its trees drew from them, and how they count in an error."""
-    check_is_forest(model)
     fitted = model._fitted
     if fitted.sample_record is not None and not fitted.sample_record.sampling.leaves_rows_out:
         raise ValueError(

@@ -13,12 +13,12 @@ from daskforest.core.analysis.shap import (
     mean_shap_values,
     sum_shap_values,
 )
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.base import BaseForest
 from daskforest.estimators.prediction import map_rows
 from daskforest.estimators.summary import output_names
 from daskforest.graph.blocks import is_lazy
 from daskforest.graph.mapping import TASK_WALKS, map_forest
-from daskforest.inspection.out_of_bag import check_is_forest
 from daskforest.tables.columns import DATETIME, DURATION
 from daskforest.tables.decoding import beside_rows, record_type
 from daskforest.tables.schema import Schema
@@ -49,7 +49,7 @@ def shap_values(model: BaseForest, X: Any) -> Any:
     >>> shap_values(model, [[1, 5]])[..., 1].round(6)
     array([[0.5, 0. ]])
     """
-    check_is_forest(model)
+    check_is_forest(model, "shap_values")
     forest, schema = model.forest_, model._fitted.schema
     shape = _row_shape(model)
     return map_rows(
@@ -84,7 +84,7 @@ def shap_base_value(model: BaseForest) -> float | np.ndarray:
     >>> shap_base_value(RandomForestRegressor(bootstrap=False).fit([[0], [1]], [10, 20]))
     15.0
     """
-    check_is_forest(model)
+    check_is_forest(model, "shap_base_value")
     base = np.mean([mean_leaf_value(tree) for tree in model.forest_.trees], axis=0)
     return float(base[0]) if len(base) == 1 else base
 
@@ -121,7 +121,7 @@ def explain(model: BaseForest, X: Any) -> Any:
     except ModuleNotFoundError as error:
         error.add_note("explain needs the shap package: pip install shap. shap_values does not.")
         raise
-    check_is_forest(model)
+    check_is_forest(model, "explain")
     forest, schema = model.forest_, model._fitted.schema
     records = map_forest(
         partial(sum_shap_values, schema.source_columns),

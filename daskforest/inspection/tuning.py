@@ -17,12 +17,13 @@ from daskforest.core.analysis.residuals import ErrorCurves
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.structure import Tree
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.parameters import check_parameters, count_features
 from daskforest.estimators.scoring import Scoring, apply_scoring, check_scoring, is_scorer
 from daskforest.estimators.training import TREES_IF_AUTO, Training, start_training
 from daskforest.estimators.trials import TRUNCATIONS_AT_ONCE, Trial
 from daskforest.graph.residuals import map_unseen_means
-from daskforest.inspection.out_of_bag import check_is_forest, reported
+from daskforest.inspection.out_of_bag import reported
 from daskforest.inspection.pipelines import fit_steps, refitted_folds
 from daskforest.tables.scores import Scored
 
@@ -123,7 +124,7 @@ def tune(
     """
     is_pipeline = isinstance(estimator, Pipeline)
     forest = estimator[-1] if is_pipeline else estimator
-    check_is_forest(forest)
+    check_is_forest(forest, "tune")
     if forest.store is not None:
         raise ValueError(
             "tune grows many forests, and a store holds one. Tune with store=None, and then fit "

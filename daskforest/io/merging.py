@@ -13,6 +13,7 @@ from sklearn.base import clone
 from daskforest.core.analysis.quantiles import join_leaf_samples
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import LEAF, Tree
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.packing import estimator_name
 from daskforest.graph.storing import in_memory
@@ -78,6 +79,7 @@ def merge(models: Iterable[Any]) -> Any:
 
 
 def _traits(model: Any) -> dict[str, Any]:
+    check_is_forest(model, "merge")
     name, fitted = estimator_name(model), model._fitted
     schema = fitted.schema
     return {

@@ -6,6 +6,7 @@ import numpy as np
 
 from daskforest import __version__
 from daskforest.core.tree.structure import LEAF, Tree
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.packing import estimator_name
 from daskforest.graph.storing import in_memory
 from daskforest.tables.columns import CATEGORY
@@ -77,6 +78,7 @@ def to_onnx(model: Any, dtype: Any = np.float64) -> ModelProto:
     >>> exported.graph.input[0].name, exported.graph.output[0].name
     ('X', 'prediction')
     """
+    check_is_forest(model, "to_onnx")
     name, fitted = estimator_name(model), model._fitted
     trees, schema, target = list(in_memory(fitted.forest).trees), fitted.schema, fitted.target
     if np.dtype(dtype) not in (np.float32, np.float64):

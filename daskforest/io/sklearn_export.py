@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn import ensemble
 
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.packing import estimator_name
 from daskforest.estimators.sklearn_trees import plain_parameters, sklearn_trees
 
@@ -43,6 +44,7 @@ def to_sklearn(model: Any) -> Any:
     >>> print(to_sklearn(model).predict([[0.9]]))
     ['yes']
     """
+    check_is_forest(model, "to_sklearn")
     forest = getattr(ensemble, estimator_name(model))()
     forest.estimators_ = sklearn_trees(model)
     # Every exported column is numeric, whatever categorical_features named.

@@ -42,7 +42,7 @@ def unpack_model(description: dict, sections: list[Section], store: Store | None
 
     arrays, samples, *tree_sections = sections
     schema = unpack_schema(**description["schema"])
-    target = _target(arrays, isinstance(model, ForestClassifier), **description["target"])
+    target = _target(arrays, model, **description["target"])
     seeds = [_integer(int(seed, 16), 0, 2**64 - 1) for seed in description["tree_seeds"]]
     if store is None:
         require("fit" not in description, "it is the index of a store, so load its folder")
@@ -77,7 +77,9 @@ def unpack_model(description: dict, sections: list[Section], store: Store | None
         oob_values,
         leaf_samples,
         _calibration(arrays, forest.width, leaf_samples is not None),
+        _named(arrays, "extra_"),
     )
+    model._check_loaded()
     return model
 
 
@@ -85,6 +87,10 @@ def from_json(value: Any) -> Any:
     if isinstance(value, dict):
         return dict(value["items"])
     return list(map(from_json, value)) if isinstance(value, list) else value
+
+
+def _named(arrays: Section, prefix: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
 def _calibration(arrays: Section, width: int, has_quantiles: bool) -> Calibration | None:
@@ -167,8 +173,9 @@ def _check_columns(schema: Schema) -> None:
 
 
 def _target(
-    arrays: Section, is_classifier: bool, n_outputs: int, names: list | None, classes: list
+    arrays: Section, model: Any, n_outputs: int, names: list | None, classes: list
 ) -> Target:
+    is_classifier = isinstance(model, ForestClassifier)
     _integer(n_outputs, 1, MOST_FEATURES)
     require(
         len(classes) == n_outputs * is_classifier and (names is None or len(names) == n_outputs),
@@ -181,17 +188,17 @@ def _target(
     for each in labels:
         is_sorted = each.ndim == 1 and len(each) and (each[:-1] < each[1:]).all()
         require(is_sorted, "the classes are not distinct and in order")
-    return Target(n_outputs, labels, None if names is None else _texts(names))
+    texts = None if names is None else _texts(names)
+    return model._target_type(n_outputs, labels, texts, **_named(arrays, "target_"))
 
 
 def _forest(seeds: list[int], sections: list[Section], schema: Schema, target: Target) -> Forest:
     require(len(seeds) == len(sections) > 0, "the trees do not match their seeds")
-    width = sum(target.n_classes) or target.n_outputs
     n_categories = {feature: len(categories) for feature, categories in schema.categories.items()}
     trees = []
     for seed, arrays in zip(seeds, sections, strict=True):
-        trees.append(Tree(seed, width, **arrays))
-        check_tree(trees[-1], schema.n_encoded, n_categories, dense=not target.classes)
+        trees.append(Tree(seed, target.width, **arrays))
+        check_tree(trees[-1], schema.n_encoded, n_categories, dense=target.is_dense)
     return Forest(trees)
 
 

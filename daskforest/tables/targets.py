@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,29 @@ class Target:
     n_outputs: int
     classes: tuple[np.ndarray, ...] = ()  # sorted, one array an output; empty for regression
     names: tuple[str, ...] | None = None
+
+    @staticmethod
+    def survey(block: np.ndarray) -> Any:
+        """Check a block of y. Classifiers use `survey_labels` instead."""
+        return survey_numbers(block)
+
+    @classmethod
+    def learn(cls, n_outputs: int, surveys: list) -> Self:
+        return cls(n_outputs)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields that a subclass adds, which a model file keeps."""
+        return {}
+
+    @property
+    def width(self) -> int:
+        """The columns of a tree's values."""
+        return sum(self.n_classes) or self.n_outputs
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each leaf has a value in every column."""
+        return not self.classes
 
     @property
     def n_classes(self) -> tuple[int, ...]:

@@ -113,7 +113,7 @@ def test_only_the_training_rows_of_a_bagged_model_are_accepted(friedman, tool):
             tool(unbagged.fit(X, y), X, y)
     with pytest.raises(NotFittedError):
         tool(ExtraTreesRegressor(), X, y)
-    with pytest.raises(TypeError, match="daskforest's four estimators"):
+    with pytest.raises(TypeError, match="daskforest's forests"):
         tool("a forest", X, y)
 
 

@@ -10,6 +10,7 @@ from matplotlib import pyplot as plt
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.inspection.plots.fits import plot_boundary, plot_fit, sample_points
 from daskforest.inspection.plots.style import axes_or_new
 
@@ -77,6 +78,7 @@ def animate_boundary(
     >>> '<img' in animate_boundary(RandomForestClassifier(2).fit(X, y), X, y).to_jshtml()
     True
     """
+    check_is_forest(model, "animate_boundary")
     rows = sample_points(model, X, y, n_features=2)
     return ForestAnimation(
         model, lambda some, ax: plot_boundary(some, *rows, resolution=200, ax=ax), frames, ax
@@ -114,5 +116,6 @@ def animate_fit(
     >>> '<img' in animate_fit(RandomForestRegressor(2).fit(X, y), X, y).to_jshtml()
     True
     """
+    check_is_forest(model, "animate_fit")
     rows = sample_points(model, X, y, n_features=1)
     return ForestAnimation(model, lambda some, ax: plot_fit(some, *rows, ax=ax), frames, ax)

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.estimators.rows import row_inputs
 from daskforest.graph.blocks import Blocks, is_lazy, is_sparse, join_rows
 from daskforest.graph.pairing import read_together
@@ -57,6 +58,7 @@ def plot_boundary(
     >>> plot_boundary(RandomForestClassifier(5).fit(X, y), X, y).get_ylabel()
     'x1'
     """
+    check_is_forest(model, "plot_boundary")
     points, y = sample_points(model, X, y, n_features=2)
     ax = axes_or_new(ax)
     sides = [np.linspace(low, high, resolution) for low, high in _limits(points, margin=0.05)]
@@ -112,6 +114,7 @@ def plot_fit(
     >>> plot_fit(RandomForestRegressor(5).fit(X, y), X, y).get_xlabel()
     'x0'
     """
+    check_is_forest(model, "plot_fit")
     if is_classifier(model):
         raise ValueError("plot_fit needs a regressor. For a classifier, use plot_boundary.")
     if not 0 < coverage <= 1:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from daskforest.core.tree.pruning import truncate
 from daskforest.core.tree.structure import Tree
+from daskforest.estimators.any_forest import check_is_forest
 from daskforest.inspection.plots.style import axes_or_new, class_colours, number
 
 MOST_DEPTH = 6
@@ -45,6 +46,7 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None
     2 rows
     1.5
     """
+    check_is_forest(model, "plot_tree")
     if not 1 <= max_depth <= MOST_DEPTH:
         raise ValueError(
             f"max_depth must be from 1 to {MOST_DEPTH} to be legible, not {max_depth}."
