@@ -257,11 +257,12 @@ def _balance(recipe: Recipe, block: Block, sample: Sample, totals: np.ndarray) -
 
 
 def _survey_targets(recipe: Recipe, block: Block, sample: Sample, seed: int) -> TargetSurvey:
-    return survey_targets(block.y[: recipe.shape.n_outputs], sample.rows, seed)
+    y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
+    return survey_targets(y, sample.rows, seed)
 
 
 def _sum_responses(recipe: Recipe, block: Block, sample: Sample, tree: tuple) -> np.ndarray:
-    y = block.y[: recipe.shape.n_outputs]
+    y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
     return sum_responses(block.codes, y, sample.rows, recipe.settings, *tree)
 
 

@@ -80,8 +80,8 @@ def _draw_sample(recipe: Recipe, block: Block, sample: Sample) -> Sample:
 def _order_categories(recipe: Recipe, block: Block, sample: Sample, seed: int) -> Orders:
     if not block.codes.size:
         return {}
-    survey = survey_targets(block.y[: recipe.shape.n_outputs], sample.rows, seed)
-    y = block.y[: recipe.shape.n_outputs]
+    y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
+    survey = survey_targets(y, sample.rows, seed)
     sums = sum_responses(block.codes, y, sample.rows, recipe.settings, seed, survey)
     return order_categories(sums, recipe.settings)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from daskforest.core.tree.criteria.absolute_error import AbsoluteError, Medians, SortedSearch
 from daskforest.core.tree.criteria.base import Criterion
+from daskforest.core.tree.criteria.causal import Moments, TreatmentEffect
 from daskforest.core.tree.criteria.classes import Entropy, Gini
 from daskforest.core.tree.criteria.numbers import Poisson, SquaredError
 from daskforest.core.tree.features import BestSplitter, RandomSplitter, Splitter
@@ -28,6 +29,7 @@ CRITERIA = {
     "squared_error": Registration(SquaredError, Means),
     "poisson": Registration(Poisson, Means),
     "absolute_error": Registration(AbsoluteError, Medians, SortedSearch),
+    "treatment_effect": Registration(TreatmentEffect, Moments),
 }
 
 

@@ -5,6 +5,9 @@ draw picks a position. A row covers one, or as many as its weight in fixed point
 group covers one. Draws are first shared among equal stripes of the line and then made within each
 stripe, so a block replays only the stripes that it touches. A stratified sample has a line, and a
 number of draws, for each class.
+
+Honest trees draw without replacement, in little bags: the trees of one bag draw the same rows, and
+each halves them in its own way, into rows that choose its splits and rows that fill its leaves.
 """
 
 import math
@@ -14,12 +17,13 @@ import numpy as np
 
 from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import kernel, step
-from daskforest.core.tree.seeds import SAMPLE, U, derive, derive_seed, uniform
+from daskforest.core.tree.seeds import HALVES, SAMPLE, U, derive, derive_seed, uniform
 
 _DRAWS_PER_STRIPE = 2**14
 # Sums must stay exact in float64, with room for a heavy group that is drawn many times.
 _WEIGHT_BITS = 46
 _CLASS = 2**32  # from here on, a tree's seed gives those of its further classes
+SPLITTING, FILLING = 1, 2  # the roles of an honest tree's rows
 
 _NO_AMOUNTS, _NO_INDEXES = np.empty(0, np.int64), np.empty(0, np.uint32)
 
@@ -36,6 +40,7 @@ class Sampling(NamedTuple):
     weight_unit: float
     class_draws: tuple[int, ...] = ()  # if stratified, each class's part of `n_draws`
     class_sizes: tuple[int, ...] = ()  # and of `population_size`
+    bag_size: int = 0  # if set, trees are honest, and those with one `seed // bag_size` are a bag
 
     @property
     def leaves_rows_out(self) -> bool:
@@ -87,6 +92,12 @@ def sample_space(n_rows: int) -> SampleSpace:
 
 def tree_seeds(seed: int, start: int, stop: int) -> list[int]:
     return derive(U(derive_seed(seed, 0)), np.arange(start, stop)).tolist()
+
+
+def bag_seeds(seed: int, n_trees: int, bag_size: int) -> list[int]:
+    """Of honest trees, bag after bag. `bag_size` is a power of two."""
+    firsts = [one - one % bag_size for one in tree_seeds(seed, 0, math.ceil(n_trees / bag_size))]
+    return [first + member for first in firsts for member in range(bag_size)][:n_trees]
 
 
 def weight_unit(max_weight: float, n_rows: int) -> float:
@@ -180,7 +191,7 @@ class Sampler:
             self._units = in_units(population.weights, sampling.weight_unit)
 
     def counts(self, seed: int, space: SampleSpace | None = None) -> np.ndarray:
-        """How often the tree draws each row."""
+        """How often the tree draws each row. For an honest tree: the row's role, or 0."""
         counts = np.empty(self.population.n_rows, np.uint32) if space is None else space.counts
         if not self.sampling.n_draws:
             counts[:] = 1
@@ -195,6 +206,8 @@ class Sampler:
     def sample(self, seed: int, space: SampleSpace | None = None) -> Sample:
         """A sample drawn in `space` lasts until the next one is."""
         counts = self.counts(seed, space)
+        if self.sampling.bag_size:
+            counts &= SPLITTING
         if space is None:
             room = min(int(np.count_nonzero(counts)) + 1, len(counts))
             space = SampleSpace(counts, np.empty(room, np.uint32), np.empty(room, np.int64))
@@ -212,7 +225,7 @@ class Sampler:
                 n_stripes = min(stratum.n_draws // _DRAWS_PER_STRIPE + 1, stratum.size)
                 _draw_with_replacement(seed, stratum, np.empty(n_stripes, np.int64), counts)
             else:
-                _draw_without_replacement(seed, stratum, counts)
+                _draw_without_replacement(seed, U(self.sampling.bag_size), stratum, counts)
 
 
 @kernel
@@ -260,25 +273,44 @@ def _draw_with_replacement(
 
 
 @kernel
-def _draw_without_replacement(tree_seed: np.uint64, stratum: _Stratum, counts: np.ndarray) -> None:
-    """A position is drawn if a seeded shuffle (a Feistel network) puts it among the first."""
+def _draw_without_replacement(
+    tree_seed: np.uint64, bag_size: np.uint64, stratum: _Stratum, counts: np.ndarray
+) -> None:
+    """A position is drawn if a shuffle puts it among the first. A second one halves those."""
     n_draws, size, start, stop = stratum[:4]
-    seed, bits = derive(tree_seed, SAMPLE), 3
-    while 4**bits < size:
-        bits += 1
-    mask, member = 2**bits - 1, 0
+    seed = derive(tree_seed - tree_seed % max(bag_size, U(1)), SAMPLE)
+    halves_seed, member = derive(tree_seed, HALVES), 0
+    bits, halves_bits = _half_width(size), _half_width(n_draws)
     for position in range(start, stop):
-        place = position
-        while True:  # places past the end are shuffled again
-            for turn in range(4):
-                noise = np.int64(derive(seed, (place & mask) * 4 + turn) >> U(1))
-                place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
-            if place < size:
-                break
+        place = _shuffled(seed, position, size, bits)
+        count = int(place < n_draws)
+        if bag_size and count:
+            is_late = 2 * _shuffled(halves_seed, place, n_draws, halves_bits) >= n_draws
+            count = FILLING if is_late else SPLITTING
         while len(stratum.ends) and stratum.ends[member] <= position:
             member += 1
-        counts[_row_of(stratum, member)] = place < n_draws
+        counts[_row_of(stratum, member)] = count
         member += 1
+
+
+@step
+def _half_width(size: int) -> int:
+    bits = 3
+    while 4**bits < size:
+        bits += 1
+    return bits
+
+
+@step
+def _shuffled(seed: np.uint64, place: int, size: int, bits: int) -> int:
+    """Where a seeded shuffle of `size` places, a Feistel network on 2 x `bits`, puts one."""
+    mask = (1 << bits) - 1
+    while True:  # places past the end are shuffled again
+        for turn in range(4):
+            noise = np.int64(derive(seed, (place & mask) * 4 + turn) >> U(1))
+            place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
+        if place < size:
+            return place
 
 
 @step

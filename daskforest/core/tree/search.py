@@ -110,7 +110,7 @@ def score_splits(problem: Problem, left: np.ndarray, n: int, scores: np.ndarray)
             s, total = left[statistic][i], criterion.totals[statistic]
             score = score + criterion.score(s, w, total, stats.weight)
         allowed = is_allowed(limits, left[U(limits.rows_statistic)][i], w)
-        scores[i] = where(allowed, score, FORBIDDEN)
+        scores[i] = where(allowed, criterion.restrict(stats, score, left, i), FORBIDDEN)
 
 
 @step

@@ -31,6 +31,6 @@ def derive_seed(seed: int, index: int) -> int:
 
 
 # What a tree's seed is used for.
-SAMPLE, ROOT, CATEGORIES = range(3)
+SAMPLE, ROOT, CATEGORIES, HALVES = range(4)
 # What a node's seed is used for, beyond indices below 2**32, which draw its features.
 RANDOM_THRESHOLD, CHILD = 2**32, 2**33

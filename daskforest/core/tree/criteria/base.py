@@ -41,6 +41,11 @@ class Criterion:
         raise NotImplementedError
 
     @staticmethod
+    def responses(targets: np.ndarray, n_outputs: int) -> np.ndarray:
+        """From encoded targets, the rows of values by which a tree may order categories."""
+        return targets[:n_outputs]
+
+    @staticmethod
     def merge(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The summary of two blocks together."""
         raise NotImplementedError
@@ -75,6 +80,12 @@ class SumCriterion(Criterion):
     def score(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
         """`gain`, or FORBIDDEN where the criterion is not defined."""
         return self.gain(s, w, total, weight)
+
+    def restrict(
+        self, stats: NodeStats, scores: np.ndarray, left: np.ndarray, at: slice
+    ) -> np.ndarray:
+        """The scores of the splits `left[:, at]`, with any that the criterion bars FORBIDDEN."""
+        return scores
 
     def slack(self, weight: float, top: float) -> float:
         """More than rounding can move one gain, if no row's s / w exceeds `top`."""
