@@ -137,7 +137,6 @@ def test_searches_use_folds_where_a_class_is_in_every_sample():
     held_out = (errors[y_new == 0].mean() + errors[y_new == 1].mean()) / 2
     assert found.best_error_ == pytest.approx(held_out, rel=0.25)
 
-    # Without the positives, trees seem to disagree about everything, and hundreds are grown.
     sized = forest("auto", class_weight="balanced").fit(X, y)
     assert len(sized) <= 100
     assert sized.forest_.trees[:30] == model.fit(X, y).forest_.trees
