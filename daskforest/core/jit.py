@@ -89,7 +89,8 @@ def _register_method(name: str, example: FunctionType) -> None:
         return getattr(self.instance_class, name, None)
 
     choose.__signature__ = inspect.signature(example)  # type: ignore[attr-defined]
-    overload_method(_WithMethods, name, jit_options=_INLINED, strict=False)(choose)
+    options: Any = {"jit_options": _INLINED, "strict": False}
+    overload_method(_WithMethods, name, **options)(choose)
     _method_arities[name] = example.__code__.co_argcount
 
 
@@ -223,7 +224,7 @@ def _give_notice(code: str) -> None:
     """Of all the processes that share a cache, only the first to compile this code says so."""
     folder = numba.njit(cache=True)(_digest).stats.cache_path
     with suppress(OSError):
-        Path(folder, f"{code}.notice").touch(exist_ok=False)
+        Path(str(folder), f"{code}.notice").touch(exist_ok=False)
         logging.getLogger("daskforest").warning(
             "daskforest is compiling its kernels for this machine; later runs reuse them."
         )

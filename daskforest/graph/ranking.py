@@ -1,6 +1,7 @@
 """Ranking a dataset once a fit: each task takes some columns from all the blocks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ def take_labels(blocks: Sequence[Delayed | Rows], settings: TreeSettings) -> lis
 
 
 def _take_labels(rows: Rows, settings: TreeSettings) -> Rows:
-    return Rows(category_codes(rows.X, settings), *rows.labels(), rows.first_row)
+    return replace(rows, X=category_codes(rows.X, settings))
 
 
 def _take_columns(blocks: Sequence[Rows], start: int, stop: int) -> Any:

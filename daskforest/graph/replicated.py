@@ -61,7 +61,7 @@ class ReplicatedPlan:
         self._runner = runner = data.runner
         in_place = data.whole is not None and runner.client is None
         blocks: list = [data.whole] if in_place else data.feature_blocks
-        labels = take_labels([data.whole] if in_place else data.blocks, recipe.settings)
+        labels = take_labels(blocks if in_place else data.blocks, recipe.settings)
         columns, values = blocks, list[Delayed]()
         if recipe.splitter.is_ranked:
             columns, values = rank_blocks(data, blocks)
@@ -99,7 +99,8 @@ def _make_table(
         X = join_columns(columns.map(itemgetter(0)))
     else:
         X = RankedColumns(_join_values(columns), None)
-    rows = Rows(join_rows(*(one.X for one in labels)), *join_labels(*map(Rows.labels, labels)), 0)
+    y, weights, groups = join_labels(*map(Rows.labels, labels))
+    rows = Rows(join_rows(*(one.X for one in labels)), y, weights, groups, first_row=0)
     block = Block(*X, rows.X, recipe.criterion.encode(rows.y, recipe.settings))
     return TrainingTable(block, rows.sampler(recipe.sampling, 0), list(values))
 

@@ -214,7 +214,12 @@ class ShardedPlan:
         return [[next(kept) for _ in range(count)] for count in counts]
 
     def _grow(
-        self, job: Delayed, upper: Delayed, gathered: list, jobs: list[list[NodeId]], places: list
+        self,
+        job: Delayed,
+        upper: Delayed,
+        gathered: list,
+        jobs: list[list[NodeId]],
+        places: Sequence,
     ) -> list[Delayed]:
         calls = []
         for nodes in jobs:

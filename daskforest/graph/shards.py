@@ -16,9 +16,9 @@ from daskforest.core.tree.categories import Orders
 from daskforest.core.tree.fit import grow_node, make_tree
 from daskforest.core.tree.grower import GrowerPool
 from daskforest.core.tree.node_arrays import NodeArrays
-from daskforest.core.tree.nodes import root_node
+from daskforest.core.tree.nodes import root_nodes
 from daskforest.core.tree.passes import Answer, Question, visit
-from daskforest.core.tree.ranking import join_columns
+from daskforest.core.tree.ranking import RankedColumns, join_columns
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.sampling import Offset, Sample, Sampler
 from daskforest.core.tree.structure import narrowed
@@ -51,7 +51,7 @@ def make_shard(recipe: Recipe, labels: Rows, offset: Offset, columns: Any, start
     if recipe.splitter.is_ranked:
         X = join_columns(columns.map(lambda piece: piece.rows(start, start + len(labels))))
     else:
-        X = unranked(columns.X), None
+        X = RankedColumns(unranked(columns.X), None)
     block = Block(*X, labels.X, recipe.criterion.encode(labels.y, recipe.settings))
     return Shard(block, labels.sampler(recipe.sampling, offset))
 
@@ -109,7 +109,7 @@ def measure_samples(
 
 def start_trees(job: Job, trees: list[tuple[TreeContext, int]], max_rows: int) -> list[UpperNodes]:
     with job.growers.borrow(job.recipe) as grower:
-        return [UpperNodes(grower, tree, root_node(tree.seed), n, max_rows) for tree, n in trees]
+        return [UpperNodes(grower, tree, root_nodes([tree.seed]), n, max_rows) for tree, n in trees]
 
 
 def list_questions(trees: list[UpperNodes]) -> Questions:

@@ -46,7 +46,7 @@ def tasks(
     return as_delayed(layer, list(inputs.values()), wishes if any(places) else None)
 
 
-def _place_of(places: Sequence[str], key: tuple[str, int]) -> str:
+def _place_of(places: Sequence[str | None], key: tuple[str, int]) -> str | None:
     return places[key[1] % len(places)]
 
 

@@ -93,7 +93,7 @@ def test_the_plan_follows_the_workers_memory(make_client, table, monkeypatch):
 
     make_client(n_workers=1, processes=False, memory_limit="8GB")
     small = classifier(2).fit(*table).plan_
-    monkeypatch.setattr(plan, "USABLE_SHARE", 5e-5)
+    monkeypatch.setattr(plan, "USABLE_SHARE", 5e-6)
     large = classifier(2).fit(*table).plan_
     assert (small.kind, large.kind) == ("replicated", "sharded")
     assert "within" in str(small) and "over" in str(large) and "7.45 GiB" in str(large)
@@ -110,7 +110,7 @@ def test_a_bad_task_memory_is_named(table):
 def test_a_forest_too_large_for_the_client_stops_early(table, plan, monkeypatch):
     monkeypatch.setattr(training, "local_memory", lambda: 10**8)
     with pytest.raises(MemoryError, match=r"n_estimators=\d+, max_leaf_nodes=\d+"):
-        RandomForestClassifier(20_000).fit(*table)
+        RandomForestClassifier(100_000).fit(*table)
 
 
 def test_progress_shows_only_when_asked_or_watched(table, capsys, monkeypatch):

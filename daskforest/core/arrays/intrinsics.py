@@ -117,4 +117,4 @@ def cumulate_four(code: Code) -> None:
         pairs = [code.shuffle(rows[i], rows[i + 1], list(range(8))) for i in (0, 2)]
         for i in range(4):
             at = builder.add(builder.mul(builder.add(first_row, I64(i)), pitch), start)
-            code.store(4, at, code.shuffle(*pairs, list(range(i, 16, 4))))
+            code.store(4, at, code.shuffle(pairs[0], pairs[1], list(range(i, 16, 4))))

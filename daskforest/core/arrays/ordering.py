@@ -4,7 +4,7 @@ import numpy as np
 
 from daskforest.core.arrays.buffers import buffer
 from daskforest.core.arrays.intrinsics import bits_between, lowest_bit, mask_bits, population
-from daskforest.core.arrays.vectors import LANES, broadcast, vectorised, where
+from daskforest.core.arrays.vectors import LANES, broadcast, vectorised, vectorised_int32, where
 from daskforest.core.jit import Index, compiled_as, step, subroutine
 
 U = np.uint64
@@ -36,7 +36,7 @@ def first_equal(values: np.ndarray, value: float) -> int:
 @step
 def count_smaller(keys: np.ndarray, n: int, out: np.ndarray) -> None:
     """For each of n keys, how many of them are smaller, by comparing all pairs."""
-    for i in vectorised(0, n):
+    for i in vectorised_int32(0, n):
         ours, counts = keys[i], broadcast(np.int32(0))
         for other in range(U(n)):
             counts = where(ours > keys[other], counts + 1, counts)
@@ -78,7 +78,7 @@ def _radix_sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) 
         for i in range(U(n)):
             place, a, b = a, b, places[i + U(2)]
             space[0, U(place)], space[1, U(place)] = keys[i], items[i]
-        for run in vectorised(0, n):
+        for run in vectorised_int32(0, n):
             keys[run], items[run] = space[0][run], space[1][run]
 
 
@@ -147,10 +147,10 @@ def _intersect(
             out_places[U(count)], out_values[U(count)] = place, values[i]
             count += members[place] == ids[i]
         return count
-    for place in range(U(len(members))):
-        at = last_at_most(ids, len(ids), members[place])
-        out_places[U(count)], out_values[U(count)] = place, values[at]
-        count += members[place] == ids[at]
+    for i in range(U(len(members))):
+        at = last_at_most(ids, len(ids), members[i])
+        out_places[U(count)], out_values[U(count)] = i, values[at]
+        count += members[i] == ids[at]
     return count
 
 

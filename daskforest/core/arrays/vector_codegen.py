@@ -15,27 +15,29 @@ I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(f"vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"vector({dtype} x {lanes})")
 
 
 @register_model(VectorType)
 def _vector_model(manager: Any, kind: VectorType) -> Any:
     element = manager.lookup(kind.dtype).get_value_type()
-    return models.PrimitiveModel(manager, kind, ir.VectorType(element, LANES))
+    return models.PrimitiveModel(manager, kind, ir.VectorType(element, kind.lanes))
 
 
 class _Run(types.Type):
-    """LANES places from `start`, in a loop that ends at `stop`."""
+    """Some places from `start`, in a loop that ends at `stop`."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"run({lanes})")
 
 
 class _Runs(types.SimpleIteratorType):
     pass
 
 
-_RUN = _Run("run")
-_RUNS = _Runs("runs", _RUN)
 for _class, _start in (_Run, types.int64), (_Runs, types.EphemeralPointer(types.int64)):
     register_model(_class)(
         lambda manager, kind, start=_start: models.StructModel(
@@ -58,7 +60,7 @@ class Code:
         if not isinstance(kind, VectorType):
             return self.context.cast(self.builder, value, source, kind)
         if not isinstance(source, VectorType):
-            return self.spread(self.convert(value, source, kind.dtype), LANES)
+            return self.spread(self.convert(value, source, kind.dtype), kind.lanes)
         if source == kind:
             return value
         if _is_float(kind.dtype):
@@ -121,7 +123,7 @@ def _dtype(kind: Any) -> Any:
 
 
 def _like(kind: Any, dtype: Any) -> Any:
-    return VectorType(dtype) if isinstance(kind, VectorType) else dtype
+    return VectorType(dtype, kind.lanes) if isinstance(kind, VectorType) else dtype
 
 
 def _common(a: Any, b: Any) -> Any:
@@ -145,7 +147,7 @@ _OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
 def _define_operator(function: Callable, symbol: str) -> None:
     def typer(a: Any, b: Any) -> Any:
         if VectorType in (type(a), type(b)) and (kind := _common(a, b)):
-            return kind if symbol in _ARITHMETIC else VectorType(types.boolean)
+            return kind if symbol in _ARITHMETIC else _like(kind, types.boolean)
 
     def write(code: Code) -> Any:
         kind = _common(*code.kinds)
@@ -159,24 +161,31 @@ for _name, _symbol in _OPERATORS.items():
     _define_operator(getattr(operator, _name), _symbol)
 
 
-@define(lambda array, i: VectorType(array.dtype) if i == _RUN else None, types.Array, _Run)
+def _loaded(array: Any, i: Any) -> Any:
+    return VectorType(array.dtype, i.lanes) if isinstance(i, _Run) else None
+
+
+@define(_loaded, types.Array, _Run)
 def _load(code: Code) -> Any:
     return code.load(0, code.run(1)[0], code.context.get_value_type(code.result))
 
 
-@define(lambda array, i, values: types.none if i == _RUN else None, types.Array, _Run, types.Any)
+@define(lambda array, i, values: _loaded(array, i) and types.none, types.Array, _Run, types.Any)
 def _store(code: Code) -> None:
-    code.store(0, code.run(1)[0], code.argument(2, VectorType(code.kinds[0].dtype)))
+    code.store(0, code.run(1)[0], code.argument(2, _loaded(*code.kinds[:2])))
 
 
 _load(operator.getitem)
 _store(operator.setitem)
 
 
-@define(lambda start, stop: _RUNS)
-def vectorised(code: Code) -> Any:
-    start = cgutils.alloca_once_value(code.builder, code.argument(0, types.int64))
-    return cgutils.make_anonymous_struct(code.builder, [start, code.argument(1, types.int64)])
+def vectorised(lanes: int) -> Callable:
+    @define(lambda start, stop: _Runs(f"runs({lanes})", _Run(lanes)))
+    def write(code: Code) -> Any:
+        start = cgutils.alloca_once_value(code.builder, code.argument(0, types.int64))
+        return cgutils.make_anonymous_struct(code.builder, [start, code.argument(1, types.int64)])
+
+    return write
 
 
 @lower_builtin("iternext", _Runs)
@@ -184,13 +193,14 @@ def _next_run(*call: Any) -> Any:
     code = Code(*call)
     counter, stop = code.run(0)
     start = code.builder.load(counter)
-    code.builder.store(code.builder.add(start, I64(LANES), flags=["nsw"]), counter)
+    lanes = I64(code.kinds[0].yield_type.lanes)
+    code.builder.store(code.builder.add(start, lanes, flags=["nsw"]), counter)
     run = cgutils.make_anonymous_struct(code.builder, [start, stop])
     more = code.builder.icmp_signed("<", start, stop)
     return cgutils.make_anonymous_struct(code.builder, [run, more])
 
 
-@define(lambda i, by: _RUN)
+@define(lambda i, by: i)
 def shifted(code: Code) -> Any:
     ends = [code.builder.add(end, code.argument(1, types.int64)) for end in code.run(0)]
     return cgutils.make_anonymous_struct(code.builder, ends)
@@ -199,12 +209,12 @@ def shifted(code: Code) -> Any:
 @define(lambda i, values, neutral: values)
 def within(code: Code) -> Any:
     start, stop = code.run(0)
-    left = code.spread(code.builder.trunc(code.builder.sub(stop, start), I32), LANES)
-    inside = code.builder.icmp_signed("<", left.type(list(range(LANES))), left)
+    left = code.spread(code.builder.trunc(code.builder.sub(stop, start), I32), code.result.lanes)
+    inside = code.builder.icmp_signed("<", left.type(list(range(code.result.lanes))), left)
     return code.builder.select(inside, code.args[1], code.argument(2, code.result))
 
 
-@define(lambda value: VectorType(_dtype(value)))
+@define(lambda value: VectorType(_dtype(value), 2 * LANES if value == types.int32 else LANES))
 def broadcast(code: Code) -> Any:
     return code.argument(0, code.result)
 
@@ -261,11 +271,11 @@ def view(dtype: type) -> Callable:
 @define(lambda table, i, columns: types.none)
 def store_rows(code: Code) -> None:
     pairs = zip(cgutils.unpack_tuple(code.builder, code.args[2]), code.kinds[2], strict=True)
-    parts = [code.convert(*pair, VectorType(code.kinds[0].dtype)) for pair in pairs]
+    parts = [code.convert(*pair, _loaded(*code.kinds[:2])) for pair in pairs]
     width = len(parts)
     while len(parts) > 1:
         both = list(range(2 * parts[0].type.count))
-        parts = [code.shuffle(*parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+        parts = [code.shuffle(parts[at], parts[at + 1], both) for at in range(0, len(parts), 2)]
     by_row = [column * LANES + row for row in range(LANES) for column in range(width)]
     start = code.builder.mul(code.run(1)[0], I64(width))
     code.store(0, start, code.shuffle(parts[0], parts[0], by_row))

@@ -23,10 +23,16 @@ Vector: TypeAlias = np.ndarray | float
 LANES = codegen.LANES
 
 
-@codegen.vectorised
+@codegen.vectorised(LANES)
 def vectorised(start: int, stop: int) -> Iterator[slice]:
     if start < stop:
         yield slice(start, stop)
+
+
+@codegen.vectorised(2 * LANES)
+def vectorised_int32(start: int, stop: int) -> Iterator[slice]:
+    """For loops over int32 arrays alone, of which a register holds twice as many."""
+    return vectorised(start, stop)
 
 
 @codegen.shifted
@@ -41,8 +47,8 @@ def within(i: slice, values: np.ndarray, neutral: Vector) -> np.ndarray:
 
 
 @codegen.broadcast
-def broadcast(value: float) -> np.ndarray:
-    """The value in every lane, to start a running result."""
+def broadcast(value: float | np.int32) -> np.ndarray:
+    """The value in every lane, to start a running result. An int32 is for `vectorised_int32`."""
     return np.array([value])
 
 

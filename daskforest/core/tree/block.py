@@ -45,10 +45,9 @@ class Block:
         X = self.X
         if not isinstance(X, np.ndarray):
             X.sort_indices()
-            arrays = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False), X.data
-            return SparseColumns(
-                *map(read_only, arrays), 0.0 if self.fields is None else SPARSE_ZERO
-            )
+            starts, rows = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
+            zero = 0.0 if self.fields is None else SPARSE_ZERO
+            return SparseColumns(read_only(starts), read_only(rows), read_only(X.data), zero)
         if self.fields is None:
             return DenseValues(read_only(X))
         return DenseRanks(read_only(X), read_only(self.fields))

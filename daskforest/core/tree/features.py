@@ -20,6 +20,7 @@ from daskforest.core.arrays.vectors import (
     maximum,
     minimum,
     vectorised,
+    vectorised_int32,
     where,
     within,
 )
@@ -95,25 +96,20 @@ def return_features(n_drawn: int, space: DrawnFeatures) -> None:
         space.pool[space.features[draw]] = space.features[draw]
 
 
-@step
-def _extremes(values: np.ndarray, n: int, lowest: float, highest: float) -> tuple[float, float]:
-    low, high = broadcast(highest), broadcast(lowest)
-    for i in vectorised(0, n):
-        low = minimum(within(i, values[i], highest), low)
-        high = maximum(within(i, values[i], lowest), high)
-    return least(low), greatest(high)
-
-
 @compiled_methods
 class BestSplitter(NamedTuple):
     is_ranked: bool = True  # it reads a table of ranks
 
     def measure(self, ranks: np.ndarray, n: int, out: Record) -> None:
-        out.low, out.high = _extremes(ranks, n, np.int32(-1), np.int32(NO_RANK))
+        low, high = broadcast(np.int32(NO_RANK)), broadcast(np.int32(-1))
+        for i in vectorised_int32(0, n):
+            low = minimum(within(i, ranks[i], NO_RANK), low)
+            high = maximum(within(i, ranks[i], -1), high)
+        out.low, out.high = least(low), greatest(high)
         out.has_missing = out.high == out.missing_rank
         if out.has_missing:
             high = broadcast(np.int32(-1))
-            for i in vectorised(0, n):
+            for i in vectorised_int32(0, n):
                 present = where(ranks[i] == out.missing_rank, -1, ranks[i])
                 high = maximum(within(i, present, -1), high)
             out.high = greatest(high)
@@ -127,7 +123,7 @@ class BestSplitter(NamedTuple):
 
     def rank(self, drawn: Record, values: np.ndarray, n: int, ranks: np.ndarray) -> None:
         if drawn.has_missing:  # otherwise `values` is `ranks` already
-            for i in vectorised(0, n):
+            for i in vectorised_int32(0, n):
                 moved = values[i] + int(drawn.missing_left)
                 ranks[i] = where(values[i] == drawn.missing_rank, _missing_stand_in(drawn), moved)
 
@@ -140,11 +136,12 @@ class RandomSplitter(NamedTuple):
     is_ranked: bool = False
 
     def measure(self, values: np.ndarray, n: int, out: Record) -> None:
-        out.low, out.high = _extremes(values, n, -np.inf, np.inf)
-        missing = broadcast(0.0)
+        low, high, missing = broadcast(np.inf), broadcast(-np.inf), broadcast(0.0)
         for i in vectorised(0, n):
-            missing = maximum(within(i, where(values[i] == values[i], 0.0, 1.0), 0.0), missing)
-        out.has_missing = greatest(missing) > 0
+            ours = within(i, values[i], values[0])
+            low, high = minimum(ours, low), maximum(ours, high)
+            missing = where(ours == ours, missing, 1.0)
+        out.low, out.high, out.has_missing = least(low), greatest(high), greatest(missing) > 0
 
     def choose_ranks(self, seed: np.uint64, found: Record, zero: float, drawn: Record) -> None:
         fraction = uniform(seed, RANDOM_THRESHOLD + drawn.order // 2)
@@ -243,7 +240,7 @@ def list_varying(
             n += U(1) + U(first.low < first.high)
         else:
             n += U(found.low < found.high)
-    return np.int64(n)
+    return int(np.int64(n))
 
 
 @step

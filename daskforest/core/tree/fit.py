@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from toolz import partition_all
 
 from daskforest.core.tree.block import Block
 from daskforest.core.tree.categories import (
@@ -13,9 +14,9 @@ from daskforest.core.tree.categories import (
     sum_responses,
     survey_targets,
 )
-from daskforest.core.tree.grower import Grower
+from daskforest.core.tree.grower import BATCH_ROWS, Grower
 from daskforest.core.tree.node_arrays import NodeArrays
-from daskforest.core.tree.nodes import root_node
+from daskforest.core.tree.nodes import root_nodes
 from daskforest.core.tree.passes import visit
 from daskforest.core.tree.pruning import make_leaves, prune_by_cost
 from daskforest.core.tree.recipe import Recipe
@@ -44,32 +45,42 @@ def fit_trees(
     def finish(grown: NodeArrays) -> None:
         for some in values:
             some.set_thresholds(grown.neighbours, grown.threshold)
-        parts = grown._replace(threshold=narrowed(grown.threshold)).cut(ends or [[None] * 4])
+        grown = grown._replace(threshold=narrowed(grown.threshold))
+        parts = grown.cut(ends) if ends else [grown]
         trees.extend(make_tree(recipe, *pair) for pair in zip(unfinished, parts, strict=True))
         unfinished.clear()
         ends.clear()
 
-    plain_view = block.view({}, settings)
-    for seed in seeds:
-        sample = _draw_sample(recipe, block, sampler.sample(seed, grower.sample_space(len(block))))
-        orders = _order_categories(recipe, block, sample, seed)
-        rules = make_rules(settings, float(sample.weights.sum()))
-        tree = TreeContext(seed, rules, sample.unit, orders)
-        is_small = len(sample.rows) <= grower.max_rows
+    for batch in partition_all(_trees_at_once(grower, block), seeds):
+        sample, sample_ends = sampler.samples(batch, grower.sample_space)
+        sample = _reweight(recipe, block, sample)
+        orders = _order_categories(recipe, block, sample, batch[0])
+        rules = make_rules(settings, float(sample.weights[: sample_ends[0]].sum()))
+        is_small = sample_ends[0] <= grower.max_rows
         if unfinished and (grower.is_output_full() or not is_small):
             finish(grower.take_output())
-        unfinished.append(tree)
+        unfinished += [TreeContext(seed, rules, sample.unit, orders) for seed in batch]
         if is_small:
-            view = block.view(orders, settings) if orders else plain_view
-            ends.append(grower.grow(view, rules, root_node(seed), sample))
+            view = block.view(orders, settings)
+            ends += grower.grow(view, rules, root_nodes(batch), sample, sample_ends)
         else:
-            finish(grow_node(grower, block, tree, root_node(seed), sample))
+            finish(grow_node(grower, block, unfinished[0], root_nodes(batch), sample))
     if unfinished:
         finish(grower.take_output())
     return trees
 
 
-def _draw_sample(recipe: Recipe, block: Block, sample: Sample) -> Sample:
+def _trees_at_once(grower: Grower, block: Block) -> int:
+    """One, unless the trees are small and differ only in their seeds and samples."""
+    settings = grower.recipe.settings
+    reweights = settings.balance_classes or grower.recipe.criterion.weight_bits
+    has_own_rules = settings.min_weight_fraction_leaf or settings.min_impurity_decrease
+    if reweights or has_own_rules or block.codes.size or len(block) > grower.max_rows:
+        return 1
+    return max(BATCH_ROWS // len(block), 1)
+
+
+def _reweight(recipe: Recipe, block: Block, sample: Sample) -> Sample:
     if recipe.settings.balance_classes:
         n_classes = recipe.settings.n_classes
         sample = balance(sample, block.y, n_classes, label_weights(sample, block.y, n_classes))
@@ -95,7 +106,8 @@ def grow_node(
     while upper.questions:
         upper.advance(grower, visit(grower, view, samples, upper.questions))
     for index in upper.subtrees:
-        grower.grow(view, tree.rules, upper.nodes[index], samples.pop(index))
+        ours = samples.pop(index)
+        grower.grow(view, tree.rules, upper.nodes[index], ours, np.array([len(ours.rows)]))
         subtrees[index] = grower.take_output()
     return upper.assemble(subtrees)
 
@@ -115,9 +127,7 @@ def make_tree(recipe: Recipe, context: TreeContext, grown: NodeArrays) -> Tree:
         leaf_impurity=grown.leaf_impurity,
         value_column=grown.value_column,
         value=grown.value,
-        ordered_features=np.array(list(orders), np.int32),
-        category_count=np.array([len(positions) for positions in orders.values()], np.int32),
-        category_position=narrowed(np.concatenate([*orders.values()])) if orders else _NO_POSITIONS,
+        **(_order_arrays(orders) if orders else _NO_ORDERS),
     )
     if settings.max_leaf_nodes:
         keeps_values = settings.has_own_split_values or settings.ccp_alpha > 0
@@ -127,7 +137,15 @@ def make_tree(recipe: Recipe, context: TreeContext, grown: NodeArrays) -> Tree:
     return tree
 
 
-_NO_POSITIONS = np.empty(0, np.uint32)
+def _order_arrays(orders: Orders) -> dict[str, np.ndarray]:
+    return {
+        "ordered_features": np.array(list(orders), np.int32),
+        "category_count": np.array([len(positions) for positions in orders.values()], np.int32),
+        "category_position": narrowed(np.concatenate([np.empty(0, np.uint32), *orders.values()])),
+    }
+
+
+_NO_ORDERS = _order_arrays({})
 
 
 def _limit_leaves(tree: Tree, split_impurity: np.ndarray, most: int, keeps_values: bool) -> Tree:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,12 +25,13 @@ from daskforest.core.tree.nodes import NODE, NodeRows, NodeStats, Record
 from daskforest.core.tree.partition import note_split
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.sampling import Sample, SampleSpace, sample_space
-from daskforest.core.tree.search import BestSplit, Problem
+from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
 from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_split
 from daskforest.core.tree.stopping import Rules, is_worth_it, may_split
 
 U = np.uint64
 MAX_ROWS = 2**16  # of a node that is grown in one go; its working space then stays in cache
+BATCH_ROWS = 2**17  # small trees grow several to a call, since Python holds the GIL in between
 _OUTPUT_BATCH = 2**16  # nodes or values that are worth the cost of taking them out
 
 
@@ -51,14 +53,14 @@ class Grower:
     def __init__(self, recipe: Recipe, max_rows: int | None = None) -> None:
         settings, shape = recipe.settings, recipe.shape
         if max_rows is None:
-            max_rows = min(shape.n_rows, MAX_ROWS if recipe.search.adds_up_blocks else np.inf)
-        self.recipe, self.max_rows = recipe, max_rows
-        self._sample_space = sample_space(0)
-        criterion = recipe.criterion.create(settings, shape.n_outputs, max_rows)
+            max_rows = min(shape.n_rows, MAX_ROWS) if recipe.search.adds_up_blocks else shape.n_rows
+        self.recipe = recipe
+        self.max_rows: int = max_rows
+        criterion: Any = recipe.criterion.create(settings, shape.n_outputs, max_rows)
         parts = Parts(
             criterion,
             recipe.splitter,
-            recipe.search.create(criterion, max_rows),
+            cast(HistogramSearch, recipe.search.create(criterion, max_rows)),
             recipe.leaves.create(shape.n_outputs),
             feature_space(shape, recipe.splitter.is_ranked, max_rows),
             BestSplit.create(),
@@ -79,32 +81,40 @@ class Grower:
             buffer(n_nodes, dtype=NODE),
             Entries(buffer(n_values, dtype=np.int32), buffer(n_values, dtype=np.float64)),
             self.recipe.width,
-            *buffer(2, n_nodes, dtype=np.int32),
-            NodeArrays.empty(n_nodes + _OUTPUT_BATCH, n_values + _OUTPUT_BATCH + 256),
+            buffer(n_nodes, dtype=np.int32),
+            buffer(n_nodes, dtype=np.int32),
+            NodeArrays.empty(
+                max(n_nodes, 2 * BATCH_ROWS) + _OUTPUT_BATCH,
+                n_values * -(-BATCH_ROWS // self.max_rows) + _OUTPUT_BATCH,
+            ),
             np.zeros(4, np.int64),
         )
         self.run = BoundKernels(self.work)
 
-    def sample_space(self, n_rows: int) -> SampleSpace:
-        if len(self._sample_space.counts) != n_rows:
-            self._sample_space = sample_space(n_rows)
-        return self._sample_space
+    @cached_property
+    def sample_space(self) -> SampleSpace:
+        return sample_space(max(self.recipe.shape.n_rows, BATCH_ROWS))
 
     def load(self, rows: np.ndarray, weights: np.ndarray) -> int:
         """Make these the rows that the next kernel works on."""
         self.work.rows.ids[0, : len(rows)], self.work.rows.weights[0, : len(rows)] = rows, weights
         return len(rows)
 
-    def grow(self, view: BlockView, rules: Rules, root: np.ndarray, sample: Sample) -> list[int]:
-        """Grow from `root`, an array of one NODE. Returns where the output now ends."""
-        self.work.nodes[:1] = root
-        while not self.run(_grow, view, rules, self.load(*sample[:2]), float(sample.unit)):
-            held, ends = self.output(), self.work.ends
+    def grow(
+        self, view: BlockView, rules: Rules, roots: np.ndarray, samples: Sample, ends: np.ndarray
+    ) -> list[list[int]]:
+        """Grow each of `roots` on its sample. Returns where each ends in the output.
+
+        The samples lie end to end. Several may have BATCH_ROWS rows in all.
+        """
+        samples = Sample(samples.rows, samples.weights.astype(np.int64, copy=False), samples.unit)
+        held, before, after = self.output(), self.work.ends.copy(), np.empty((len(roots), 4), int)
+        while not self.run(_grow_each, view, rules, roots, samples, ends, after):
             self._set_workspace(self.work.parts, self.work.rows, 4 * len(self.work.entries.values))
-            self.work.nodes[:1], self.work.ends[:] = root, ends
+            self.work.ends[:] = before
             for old, new in zip(held, self.work.out, strict=True):
                 new[: len(old)] = old
-        return self.work.ends.tolist()
+        return after.tolist()
 
     def is_output_full(self) -> bool:
         return max(self.work.ends[NODES], self.work.ends[VALUES]) >= _OUTPUT_BATCH
@@ -163,8 +173,33 @@ def write_value(
         clip_value(node, work.width, entries)
 
 
-def _grow(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit: float) -> bool:
-    """Grow from `work.nodes[0]` into `work.out`. Returns False if the values need more room."""
+def _grow_each(
+    work: Workspace,
+    view: BlockView,
+    rules: Rules,
+    roots: np.ndarray,
+    samples: Sample,
+    ends: np.ndarray,
+    output_ends: np.ndarray,
+) -> bool:
+    """The kernel. Returns False if the nodes' values need more room."""
+    start = 0
+    for tree in range(len(roots)):
+        for row in range(U(ends[tree] - start)):
+            work.rows.ids[0, row] = samples.rows[U(start) + row]
+            work.rows.weights[0, row] = samples.weights[U(start) + row]
+        work.nodes[0] = roots[tree]
+        if not grow_tree(work, view, rules, ends[tree] - start, samples.unit):
+            return False
+        for axis in range(len(work.ends)):
+            output_ends[tree, axis] = work.ends[axis]
+        start = ends[tree]
+    return True
+
+
+@step
+def grow_tree(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit: float) -> bool:
+    """Grow from `work.nodes[0]`, depth first, and append the nodes to `work.out`."""
     parts, criterion, nodes, pending = work.parts, work.parts.criterion, work.nodes, work.pending
     gather_targets(work, view.y, n_rows)
     nodes[0].start, nodes[0].n_rows = 0, n_rows
@@ -172,7 +207,7 @@ def _grow(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit: flo
     n_nodes, n_pending, n_values, n_leaves = 1, 1, 0, 1
     while n_pending:
         n_pending -= 1
-        index = np.int64(pending[U(n_pending)])
+        index = int(pending[U(n_pending)])
         node = nodes[U(index)]
         side = node.depth - nodes[0].depth & 1
         rows = rows_at(work, side, node.start, node.n_rows)
@@ -211,6 +246,8 @@ def _grow(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit: flo
             pending[U(n_pending)], pending[U(n_pending + 1)] = node.left + 1, node.left
             n_pending, n_leaves = n_pending + 2, n_leaves + 1
 
+    if work.ends[VALUES] + n_values >= len(work.out.value):
+        return False
     order = pending[: order_breadth_first(nodes, pending)]
     write_nodes(nodes, work.entries, order, unit, rules.keeps_split_values, work.out, work.ends)
     return True

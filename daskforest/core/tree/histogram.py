@@ -10,7 +10,14 @@ import numpy as np
 from daskforest.core.arrays.buffers import buffer
 from daskforest.core.arrays.ordering import count_smaller
 from daskforest.core.arrays.summing import Destinations, cumulate
-from daskforest.core.arrays.vectors import as_bits, maximum, minimum, shifted, vectorised, where
+from daskforest.core.arrays.vectors import (
+    as_bits,
+    maximum,
+    minimum,
+    shifted,
+    vectorised_int32,
+    where,
+)
 from daskforest.core.jit import step
 from daskforest.core.tree.criteria.base import SumCriterion
 from daskforest.core.tree.features import DrawnFeatures
@@ -78,10 +85,13 @@ def _find_offsets(
 ) -> None:
     if drawn.shift == BY_ORDER:
         count_smaller(ranks, n, out)
-        for i in vectorised(0, n):
+        for i in vectorised_int32(0, n):
             out[i] = (out[i] + drawn.first_bin) * width
+    elif drawn.is_exact:
+        for i in vectorised_int32(0, n):
+            out[i] = (ranks[shifted(i, start)] + (drawn.first_bin - drawn.low)) * width
     else:
-        for i in vectorised(0, n):
+        for i in vectorised_int32(0, n):
             out[i] = bin_of(drawn, ranks[shifted(i, start)]) * width
 
 

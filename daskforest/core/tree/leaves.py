@@ -1,6 +1,6 @@
 """Leaf models: what a leaf holds, as entries of (column, value), and its impurity."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -36,10 +36,10 @@ class LeafModel(NamedTuple):
         """The number of columns."""
         return n_outputs
 
-    def sum_rows(self, criterion: object, stats: NodeStats, rows: NodeRows) -> None:
+    def sum_rows(self, criterion: Any, stats: NodeStats, rows: NodeRows) -> None:
         """Set `sums` to whatever the criterion's own summary does not tell."""
 
-    def write(self, criterion: object, stats: NodeStats, node: Record, out: Entries) -> None:
+    def write(self, criterion: Any, stats: NodeStats, node: Record, out: Entries) -> None:
         """Write entries from `node.value_start` on, and set its `value_count` and `impurity`."""
         raise NotImplementedError
 

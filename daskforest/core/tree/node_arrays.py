@@ -1,7 +1,7 @@
 """Grown nodes as the arrays of a stored tree: written by kernels, joined, and made into trees."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,7 +35,9 @@ class NodeArrays(NamedTuple):
     @classmethod
     def empty(cls, n_nodes: int, n_values: int) -> Self:
         return cls(
-            *buffer(3, n_nodes, dtype=np.int32),
+            feature=buffer(n_nodes, dtype=np.int32),
+            value_count=buffer(n_nodes, dtype=np.int32),
+            depth=buffer(n_nodes, dtype=np.int32),
             threshold=buffer(n_nodes, dtype=float),
             missing_left=buffer(n_nodes, dtype=bool),
             gain=buffer(n_nodes, dtype=float),
@@ -62,7 +64,11 @@ class NodeArrays(NamedTuple):
 
     def cut(self, ends: Iterable[Sequence[int]]) -> list["NodeArrays"]:
         """Trees that were written one after another, from where each one ended."""
-        return [self.select([*map(slice, a, b)]) for a, b in pairwise([[0] * 4, *ends])]
+        spans = [[*starmap(slice, pairwise(stops))] for stops in zip([0] * 4, *ends, strict=True)]
+        pieces = [
+            [array[span] for span in spans[axis]] for array, axis in zip(self, _AXES, strict=True)
+        ]
+        return [*map(NodeArrays, *pieces)]
 
 
 _AXES = [NODES] * 3 + [SPLITS] * 5 + [LEAVES] * 3 + [VALUES] * 2
@@ -88,7 +94,7 @@ def order_breadth_first(nodes: np.ndarray, order: np.ndarray) -> int:
         node = nodes[U(order[place])]
         order[size], order[size + U(1)] = node.left, node.left + 1
         place, size = place + U(1), size + U(2) * U(node.is_split)
-    return np.int64(size)
+    return int(np.int64(size))
 
 
 @step

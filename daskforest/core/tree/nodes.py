@@ -1,12 +1,13 @@
 """A node while its tree grows: its record, its rows and their statistics."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from daskforest.core.arrays.buffers import record_type
 from daskforest.core.jit import step
-from daskforest.core.tree.seeds import CHILD, ROOT, derive, derive_seed
+from daskforest.core.tree.seeds import CHILD, ROOT, derive, derive_seeds
 
 Record: TypeAlias = np.recarray  # one element of an array of records; its fields are attributes
 
@@ -59,14 +60,10 @@ class NodeStats(NamedTuple):
     gain_unit: float  # from a score to the fall in weight x impurity
 
 
-_ROOT = np.zeros(1, NODE)
-_ROOT["lower"], _ROOT["upper"] = -np.inf, np.inf
-
-
-def root_node(tree_seed: int) -> np.ndarray:
-    root = _ROOT.copy()
-    root["seed"] = derive_seed(tree_seed, ROOT)
-    return root
+def root_nodes(tree_seeds: Sequence[int]) -> np.ndarray:
+    roots = np.zeros(len(tree_seeds), NODE)
+    roots["seed"], roots["lower"], roots["upper"] = derive_seeds(tree_seeds, ROOT), -np.inf, np.inf
+    return roots
 
 
 @step

@@ -9,7 +9,7 @@ from daskforest.core.arrays.vectors import (
     least,
     maximum,
     minimum,
-    vectorised,
+    vectorised_int32,
     where,
     within,
 )
@@ -38,7 +38,7 @@ def partition_rows(
     """
     n, n_left = len(rows.ids), 0
     below, above = broadcast(np.int32(-1)), broadcast(np.int32(NO_RANK))
-    for i in vectorised(0, n):
+    for i in vectorised_int32(0, n):
         goes_left = ranks[i] <= threshold
         below = maximum(within(i, where(goes_left, ranks[i], -1), -1), below)
         above = minimum(within(i, where(goes_left, NO_RANK, ranks[i]), NO_RANK), above)

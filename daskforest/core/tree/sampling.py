@@ -11,13 +11,14 @@ each halves them in its own way, into rows that choose its splits and rows that 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import kernel, step
-from daskforest.core.tree.seeds import HALVES, SAMPLE, U, derive, derive_seed, uniform
+from daskforest.core.tree.seeds import HALVES, SAMPLE, U, derive, derive_seed, derive_seeds, uniform
 
 _DRAWS_PER_STRIPE = 2**14
 # Sums must stay exact in float64, with room for a heavy group that is drawn many times.
@@ -190,63 +191,90 @@ class Sampler:
         if population.weights is not None and not drawn_by_weight:
             self._units = in_units(population.weights, sampling.weight_unit)
 
-    def counts(self, seed: int, space: SampleSpace | None = None) -> np.ndarray:
+    def counts(self, seed: int) -> np.ndarray:
         """How often the tree draws each row. For an honest tree: the row's role, or 0."""
-        counts = np.empty(self.population.n_rows, np.uint32) if space is None else space.counts
+        counts = np.empty((1, self.population.n_rows), np.uint32)
+        self._count(np.array([seed], U), counts)
+        return counts[0]
+
+    def sample(self, seed: int) -> Sample:
+        (rows, weights, unit), _ = self.samples([seed], sample_space(self.population.n_rows))
+        return Sample(rows.copy(), weights.copy(), unit)
+
+    def samples(self, seeds: Sequence[int], space: SampleSpace) -> tuple[Sample, np.ndarray]:
+        """Several trees' samples end to end, and where each ends. They last until `space`, which
+        needs room for all the rows for each tree, is used again."""
+        counts = space.counts[: len(seeds) * self.population.n_rows].reshape(len(seeds), -1)
+        self._count(np.array(seeds, U), counts)
+        if self.sampling.bag_size:
+            counts &= SPLITTING
+        ends = np.empty(len(seeds), np.int64)
+        _list_drawn(counts, _NO_AMOUNTS if self._units is None else self._units, space, ends)
+        unit = 1.0 if self._units is None else self.sampling.weight_unit
+        return Sample(space.rows[: ends[-1]], space.weights[: ends[-1]], unit), ends
+
+    def _count(self, seeds: np.ndarray, counts: np.ndarray) -> None:
         if not self.sampling.n_draws:
             counts[:] = 1
         elif self.population.groups is None:
-            self._draw(seed, counts)
+            self._draw(seeds, counts)
         else:
-            by_group = np.empty(self.sampling.population_size, np.uint32)
-            self._draw(seed, by_group)
+            by_group = np.empty((len(seeds), self.sampling.population_size), np.uint32)
+            self._draw(seeds, by_group)
             _spread_to_rows(by_group, self.population.groups, counts)
-        return counts
 
-    def sample(self, seed: int, space: SampleSpace | None = None) -> Sample:
-        """A sample drawn in `space` lasts until the next one is."""
-        counts = self.counts(seed, space)
-        if self.sampling.bag_size:
-            counts &= SPLITTING
-        if space is None:
-            room = min(int(np.count_nonzero(counts)) + 1, len(counts))
-            space = SampleSpace(counts, np.empty(room, np.uint32), np.empty(room, np.int64))
-        n = _list_drawn(counts, _NO_AMOUNTS if self._units is None else self._units, space)
-        unit = 1.0 if self._units is None else self.sampling.weight_unit
-        return Sample(space.rows[:n], space.weights[:n], unit)
-
-    def _draw(self, tree_seed: int, counts: np.ndarray) -> None:
+    def _draw(self, tree_seeds: np.ndarray, counts: np.ndarray) -> None:
         counts[:] = 0
         for number, stratum in enumerate(self._strata):
             if stratum.start == stratum.stop:
                 continue
-            seed = U(derive_seed(tree_seed, _CLASS + number) if number else tree_seed)
+            seeds = derive_seeds(tree_seeds, _CLASS + number) if number else tree_seeds
             if self.sampling.replace:
                 n_stripes = min(stratum.n_draws // _DRAWS_PER_STRIPE + 1, stratum.size)
-                _draw_with_replacement(seed, stratum, np.empty(n_stripes, np.int64), counts)
+                _draw_with_replacement(seeds, stratum, np.empty(n_stripes, np.int64), counts)
             else:
-                _draw_without_replacement(seed, U(self.sampling.bag_size), stratum, counts)
+                _draw_without_replacement(seeds, U(self.sampling.bag_size), stratum, counts)
 
 
 @kernel
 def _spread_to_rows(by_group: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> None:
-    for row in range(len(groups)):
-        counts[row] = by_group[groups[row]] if groups[row] >= 0 else 0
+    for tree in range(len(counts)):
+        for row in range(len(groups)):
+            counts[tree, row] = by_group[tree, groups[row]] if groups[row] >= 0 else 0
 
 
 @kernel
-def _list_drawn(counts: np.ndarray, units: np.ndarray, space: SampleSpace) -> int:
+def _list_drawn(
+    counts: np.ndarray, units: np.ndarray, space: SampleSpace, ends: np.ndarray
+) -> None:
     """Every row is written, and kept if it has weight: a branch would often be mispredicted."""
     n = 0
-    for row in range(len(counts)):
-        weight = np.int64(counts[row]) * (units[row] if len(units) else 1)
-        space.rows[U(n)], space.weights[U(n)] = row, weight
-        n += int(weight > 0)
-    return n
+    for tree in range(U(len(counts))):
+        for row in range(U(counts.shape[1])):
+            weight = np.int64(counts[tree, row]) * (units[row] if len(units) else 1)
+            space.rows[U(n)], space.weights[U(n)] = row, weight
+            n += int(weight > 0)
+        ends[tree] = n
 
 
 @kernel
 def _draw_with_replacement(
+    seeds: np.ndarray, stratum: _Stratum, stripes: np.ndarray, counts: np.ndarray
+) -> None:
+    for tree in range(len(seeds)):
+        _draw_by_stripes(seeds[tree], stratum, stripes, counts[tree])
+
+
+@kernel
+def _draw_without_replacement(
+    seeds: np.ndarray, bag_size: np.uint64, stratum: _Stratum, counts: np.ndarray
+) -> None:
+    for tree in range(len(seeds)):
+        _draw_by_shuffling(seeds[tree], bag_size, stratum, counts[tree])
+
+
+@step
+def _draw_by_stripes(
     tree_seed: np.uint64, stratum: _Stratum, stripes: np.ndarray, counts: np.ndarray
 ) -> None:
     n_draws, size, start, stop = stratum[:4]
@@ -272,8 +300,8 @@ def _draw_with_replacement(
                 counts[_row_of(stratum, _member_at(stratum, position))] += 1
 
 
-@kernel
-def _draw_without_replacement(
+@step
+def _draw_by_shuffling(
     tree_seed: np.uint64, bag_size: np.uint64, stratum: _Stratum, counts: np.ndarray
 ) -> None:
     """A position is drawn if a shuffle puts it among the first. A second one halves those."""

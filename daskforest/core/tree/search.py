@@ -25,7 +25,6 @@ from daskforest.core.arrays.vectors import (
     broadcast,
     fill,
     least,
-    minimum,
     peak,
     shifted,
     vectorised,
@@ -173,11 +172,15 @@ class HistogramSearch(_Arrays):
             max_bins,
             histogram_space(n_bins, n_statistics),
             buffer(n_statistics, n_bins, dtype=np.float64),
-            *buffer(2, n_bins, dtype=np.float64),
-            *buffer(2, n_bins, dtype=np.int32),
-            *buffer(3, n_rows, dtype=np.int32),
-            buffer(n_statistics, n_at_once, dtype=np.float64),
-            sorting_space(n_rows),
+            scores=buffer(n_bins, dtype=np.float64),
+            bounds=buffer(n_bins, dtype=np.float64),
+            is_open=buffer(n_bins, dtype=np.int32),
+            open_bins=buffer(n_bins, dtype=np.int32),
+            open_rows=buffer(n_rows, dtype=np.int32),
+            open_ranks=buffer(n_rows, dtype=np.int32),
+            row_bins=buffer(n_rows, dtype=np.int32),
+            row_left=buffer(n_statistics, n_at_once, dtype=np.float64),
+            sorting=sorting_space(n_rows),
         )
 
     def reads_in_full(self, n_rows: int) -> bool:
@@ -243,11 +246,10 @@ class HistogramSearch(_Arrays):
         one = drawn[winner]
         ours = ranks[U(one.slot)]
         if one.shift == _BY_ROW:  # rows are in no order, so the first may not be the lowest
-            lowest = broadcast(np.int32(NO_RANK))
+            rank = NO_RANK
             for i in vectorised(0, one.n_bins):
                 is_best = self.scores[shifted(i, one.first_bin)] == score
-                lowest = minimum(where(is_best, ours[i], NO_RANK), lowest)
-            rank = np.int64(least(lowest))
+                rank = min(rank, int(least(where(is_best, ours[i], NO_RANK))))
             at = one.first_bin + first_equal(ours, rank)
         elif one.shift == BY_ORDER:
             rank = ours[first_equal(self.histogram.offsets[winner], at * problem.stats.width)]

@@ -30,6 +30,11 @@ def derive_seed(seed: int, index: int) -> int:
     return int(derive(U(seed), index))
 
 
+@np.errstate(over="ignore")
+def derive_seeds(seeds: Any, index: int) -> np.ndarray:
+    return derive(np.asarray(seeds, U), index)  # type: ignore[arg-type]
+
+
 # What a tree's seed is used for.
 SAMPLE, ROOT, CATEGORIES, HALVES = range(4)
 # What a node's seed is used for, beyond indices below 2**32, which draw its features.

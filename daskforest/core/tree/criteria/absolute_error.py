@@ -1,6 +1,6 @@
 """Absolute error: the one criterion that is not a function of sums, so it has its own search."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -65,11 +65,13 @@ class AbsoluteError(_Arrays, Criterion):
         return cls(
             np.zeros((n_outputs, 4)),
             buffer(n_outputs, n_rows, dtype=np.int32),
-            *buffer(2, n_outputs, n_rows, dtype=np.int64),
+            buffer(n_outputs, n_rows, dtype=np.int64),
+            buffer(n_outputs, n_rows, dtype=np.int64),
             np.zeros(n_outputs),
             np.zeros(n_outputs, np.int64),
             np.arange(n_rows + 64, dtype=np.int32),
-            *buffer(2, n_rows, dtype=np.int32),
+            buffer(n_rows, dtype=np.int32),
+            buffer(n_rows, dtype=np.int32),
             buffer(n_rows, dtype=np.float64),
             buffer(4, n_rows, dtype=np.float64),
             sorting_space(n_rows),
@@ -159,7 +161,8 @@ class SortedSearch(_SearchArrays):
     @classmethod
     def create(cls, criterion: AbsoluteError, n_rows: int) -> Self:
         return cls(
-            *buffer(2, n_rows, dtype=np.int64),
+            buffer(n_rows, dtype=np.int64),
+            buffer(n_rows, dtype=np.int64),
             buffer(n_rows, dtype=np.int32),
             buffer(2, n_rows, dtype=np.int64),
             buffer(2, n_rows, dtype=np.float64),
@@ -178,7 +181,8 @@ class SortedSearch(_SearchArrays):
         space: DrawnFeatures,
         is_sparse: bool,
     ) -> None:
-        criterion, n = problem.criterion, len(rows.ids)
+        criterion: Any = problem.criterion  # an AbsoluteError
+        n = len(rows.ids)
         limits, signs = left_limits(problem.rules, problem.node, problem.stats), problem.rules.signs
         for j in range(len(drawn)):
             take(space.ranks[drawn[j].slot], criterion.counting, n, criterion.keys)

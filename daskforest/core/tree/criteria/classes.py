@@ -13,6 +13,7 @@ from daskforest.core.arrays.vectors import (
     shifted,
     total,
     vectorised,
+    vectorised_int32,
     where,
     within,
 )
@@ -82,7 +83,7 @@ class ClassCriterion(_Arrays, SumCriterion):
             self.totals[stop], self.label_of[stop] = held, label
             self.column_of[label] = stop - U(first_in_bin)
             stop, mass = stop + U(held > 0), mass + held
-        n_present, weight = np.int64(stop) - FIRST_SUM, mass / n_outputs
+        n_present, weight = int(np.int64(stop)) - FIRST_SUM, mass / n_outputs
         self.totals[ROWS], self.totals[WEIGHT] = n_rows, 0
         alike = self.is_quadratic() and n_outputs == 1 and n_present == 2  # score only the second
         return NodeStats(
@@ -104,7 +105,7 @@ class ClassCriterion(_Arrays, SumCriterion):
             if stats.stop - FIRST_SUM < len(self.summary):
                 take(self.column_of, labels, len(labels), columns)
             else:  # no class is absent
-                for i in vectorised(0, len(labels)):
+                for i in vectorised_int32(0, len(labels)):
                     columns[i] = labels[i] + self.column_of[0]
 
     def add_rows(
@@ -119,16 +120,17 @@ class ClassCriterion(_Arrays, SumCriterion):
         self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
     ) -> None:
         for i in vectorised(at.start, at.stop):
-            thresholds, counts = ranks[shifted(i, -at.start)], broadcast(0.0)
-            for statistic in range(U(FIRST_SUM), U(stats.stop)):
+            thresholds = ranks[shifted(i, -at.start)]
+            for statistic in range(U(stats.first_in_bin), U(stats.stop)):
                 left[statistic][i] = 0.0
-            for row in range(U(len(rows.ids))):
-                goes_left = thresholds >= ranks[row]
-                counts = where(goes_left, counts + 1.0, counts)
-                for output in range(U(len(self.columns))):
+            for output in range(U(len(self.columns))):
+                for row in range(U(len(rows.ids))):
                     sums = left[U(stats.first_in_bin + self.columns[output, row])]
-                    sums[i] = where(goes_left, sums[i] + float(rows.weights[row]), sums[i])
-            left[ROWS][i] = counts
+                    sums[i] = sums[i] + where(
+                        thresholds >= ranks[row], float(rows.weights[row]), 0.0
+                    )
+            for row in range(U(len(rows.ids) if self.counts_rows else 0)):
+                left[ROWS][i] = left[ROWS][i] + where(thresholds >= ranks[row], 1.0, 0.0)
 
     def complete(self, stats: NodeStats, left: np.ndarray, n: int) -> None:
         for i in vectorised(0, n):

@@ -116,7 +116,7 @@ class NumberCriterion(_Arrays, SumCriterion):
             first_scored=FIRST_SUM,
             stop=len(self.totals) - 1,
             step=_STATISTICS,
-            origin=self.origin(U(0)),
+            origin=self.origin(0),
             scale=scale,
             gain_unit=self.gain_unit(weight, scale),
         )
