@@ -13,7 +13,7 @@ from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import Tree
 from daskforest.storage.store import TreeFolder
 
-BATCH_BYTES = 1 << 25
+BATCH_BYTES = 1 << 24
 READERS = 4  # hide an object store's latency
 
 

@@ -63,6 +63,7 @@ class Store:
         )
 
     def read(self, name: str) -> tuple[int, dict, list[Section]]:
+        self.filesystem.invalidate_cache(self.path(name))  # a listing may be older than the file
         data = self.filesystem.cat_file(self.path(name))
         body = read_verified(io.BytesIO(data), f"{self}/{name}")
         with refusing_faults(f"{self}/{name}"):
