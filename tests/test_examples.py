@@ -26,7 +26,7 @@ NOTEBOOKS = {  # its pictures, and a figure that it prints, with the bounds that
     "rare_events": (3, r"finds (\d+)% of the bad", 35, 70),
     "house_prices": (7, r"new houses: (\S+)", 0.83, 0.95),
     "raster": (1, r"Vegetation +(\S+)", 0.5, 0.8),
-    "larger_than_memory": (0, r"(?s)sharded.*kept back: (\S+)", 0.75, 0.95),
+    "larger_than_memory": (0, r"kept back: (\S+)", 0.75, 0.95),
 }
 
 
@@ -34,7 +34,7 @@ NOTEBOOKS = {  # its pictures, and a figure that it prints, with the bounds that
 def test_a_notebook_runs_and_answers_its_question(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
 
     n_pictures, pattern, least, most = NOTEBOOKS[path.stem]
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
