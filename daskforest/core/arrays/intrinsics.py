@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from daskforest.core.arrays.vector_codegen import I32, I64, Code, define
+from daskforest.core.arrays.vector_codegen import I32, I64, Code, VectorType, define
 
 _FOUR_INTS, _FOUR_FLOATS = ir.VectorType(I64, 4), ir.VectorType(ir.DoubleType(), 4)
 
@@ -28,19 +28,15 @@ def load_word(code: Code) -> Any:
     return code.load(0, _index(code, 1), I32)
 
 
-@_intrinsic(lambda table, at: types.UniTuple(types.int64, 4))
+@_intrinsic(lambda table, at: VectorType(types.int64, 4))
 def load_four(code: Code) -> Any:
-    four = code.load(0, _index(code, 1), _FOUR_INTS)
-    lanes = [code.builder.extract_element(four, I32(lane)) for lane in range(4)]
-    return code.context.make_tuple(code.builder, code.result, lanes)
+    return code.load(0, _index(code, 1), _FOUR_INTS)
 
 
 @_intrinsic(lambda sums, at, four: types.none)
 def add_four(code: Code) -> None:
-    four, at = _FOUR_INTS(None), _index(code, 1)
-    for lane, value in enumerate(cgutils.unpack_tuple(code.builder, code.args[2])):
-        four = code.builder.insert_element(four, value, I32(lane))
-    code.store(0, at, code.builder.add(code.load(0, at, _FOUR_INTS), four))
+    at = _index(code, 1)
+    code.store(0, at, code.builder.add(code.load(0, at, _FOUR_INTS), code.args[2]))
 
 
 @_intrinsic(lambda values, start, low, high: types.uint64)

@@ -36,16 +36,18 @@ def _read_side_by_side(source: tuple, first: int, count: int, rows: tuple, out: 
     records, start, stop = rows
     j, k, m = U(first + (count > 1)), U(first + 2 * (count > 2)), U(first + 3 * (count > 3))
     a, b, c, d = fields[wanted[U(first)]], fields[wanted[j]], fields[wanted[k]], fields[wanted[m]]
-    offsets, masks = (a.offset, b.offset, c.offset, d.offset), (a.mask, b.mask, c.mask, d.mask)
+    masks, flat = (a.mask, b.mask, c.mask, d.mask), octets[0]
+    sources = flat[a.offset :], flat[b.offset :], flat[c.offset :], flat[d.offset :]
+    targets = out[U(first)], out[j], out[k], out[m]
     for i in range(U(start), U(stop)):
         at = records[i] * U(stride)
-        out[U(first), i] = load_word(octets, at + offsets[0]) & masks[0]
+        targets[0][i] = load_word(sources[0], at) & masks[0]
         if count > 1:
-            out[j, i] = load_word(octets, at + offsets[1]) & masks[1]
+            targets[1][i] = load_word(sources[1], at) & masks[1]
         if count > 2:
-            out[k, i] = load_word(octets, at + offsets[2]) & masks[2]
+            targets[2][i] = load_word(sources[2], at) & masks[2]
         if count > 3:
-            out[m, i] = load_word(octets, at + offsets[3]) & masks[3]
+            targets[3][i] = load_word(sources[3], at) & masks[3]
 
 
 @subroutine

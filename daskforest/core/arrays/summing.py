@@ -26,11 +26,9 @@ def _scatter_copies(how: tuple, to: Destinations, first: int, count: int) -> Non
     fetch, add, source, sums = how
     a, b = to.offsets[U(first)], to.offsets[U(first + (count > 1))]
     c, d = to.offsets[U(first + 2 * (count > 2))], to.offsets[U(first + 3 * (count > 3))]
-    ahead, next_amount = (a[0], b[0], c[0], d[0]), fetch(source, to.items[0])
-    for i in range(U(1), U(to.n) + U(1)):
-        at, amount = ahead, next_amount
-        if i < U(to.n):
-            ahead, next_amount = (a[i], b[i], c[i], d[i]), fetch(source, to.items[i])
+    for i in range(U(to.n)):
+        amount = fetch(source, np.uint32(to.items[i]))
+        at = np.uint32(a[i]), np.uint32(b[i]), np.uint32(c[i]), np.uint32(d[i])
         add(sums, at[0], amount)
         if count > 1:
             add(sums, at[1], amount)
@@ -42,7 +40,7 @@ def _scatter_copies(how: tuple, to: Destinations, first: int, count: int) -> Non
 
 @subroutine
 def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) -> None:
-    for first in range(0, to.n_copies if to.n else 0, 4):  # a loop is compiled for each count
+    for first in range(0, to.n_copies, 4):  # a loop is compiled for each count
         if to.n_copies - first > 3:
             _scatter_copies(how, to, first, 4)
         elif to.n_copies - first > 2:
@@ -54,12 +52,12 @@ def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) 
 
 
 @step
-def _fetch_four(amounts: np.ndarray, item: int) -> tuple:
+def _fetch_four(amounts: np.ndarray, item: int) -> np.ndarray:
     return load_four(amounts, 4 * item)
 
 
 @step
-def _add_four(sums: np.ndarray, at: int, four: tuple) -> None:
+def _add_four(sums: np.ndarray, at: int, four: np.ndarray) -> None:
     add_four(sums, at, four)
 
 
@@ -72,7 +70,7 @@ def add_fours(to: Destinations, amounts: np.ndarray, sums: np.ndarray) -> None:
 
 @step
 def _fetch_pair(source: tuple, item: int) -> tuple:
-    return source[0][U(item)], source[1][U(item)]
+    return np.uint32(source[0][item]), source[1][item]
 
 
 @step
@@ -96,10 +94,10 @@ def add_in_columns(
 
 
 def _add_at(index: np.ndarray, amounts: np.ndarray, n: int, sums: np.ndarray) -> None:
-    a, b, c, d = index[0], index[1], index[2], index[3]
+    ahead = np.uint32(index[0])
     for i in range(U(n)):
-        at, a, b, c, d = a, b, c, d, index[i + U(4)]
-        sums[U(at)] += amounts[i]
+        at, ahead = ahead, np.uint32(index[i + U(1)])
+        sums[at] += amounts[i]
 
 
 @compiled_as(_add_at)
