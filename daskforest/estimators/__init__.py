@@ -1,5 +1,6 @@
 """The forests, with scikit-learn's conventions."""
 
+from daskforest.estimators.causal import CausalForest
 from daskforest.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -8,6 +9,7 @@ from daskforest.estimators.forests import (
 )
 
 __all__: list[str] = [
+    "CausalForest",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "RandomForestClassifier",

@@ -51,8 +51,7 @@ class QuantileMixin:
         0.8
         """
         calibration = self._fitted.calibration
-        if not (isinstance(coverage, Real) and 0 < coverage < 1):
-            raise ValueError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
+        check_coverage(coverage)
         if calibration is None:
             raise ValueError(
                 "predict_interval is calibrated on out-of-bag rows, and this model has none that "
@@ -98,6 +97,11 @@ class QuantileMixin:
             raise ValueError(f"quantiles must be a list of numbers from 0 to 1, not {quantiles!r}.")
         columns = levels.tolist() if levels.ndim else None
         return _map_leaf_samples(self, X, partial(find_quantiles, levels), levels.shape, columns)
+
+
+def check_coverage(coverage: Any) -> None:
+    if not (isinstance(coverage, Real) and 0 < coverage < 1):
+        raise ValueError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
 
 
 def _outputs(model: Any) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ from daskforest.tables.rasters import Raster, is_raster
 from daskforest.tables.schema import Schema
 from daskforest.tables.survey import Survey, learn_schema, merge_surveys, survey_columns
 from daskforest.tables.targets import Target
+from daskforest.tables.treatment import encode_treatment, survey_treatment
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def read_rows(
     sample_weight: Any,
     groups: Any,
     fitted: Fitted | None = None,
+    treatment: Any = None,
 ) -> Encoded:
     """With `fitted`, the rows take its columns, vocabularies and classes."""
     inputs = row_inputs(
@@ -70,6 +72,7 @@ def read_rows(
         y=y,
         sample_weight=sample_weight,
         groups=groups,
+        treatment=treatment,
     )
     _check_shapes(inputs)
     table = inputs["X"]
@@ -78,6 +81,7 @@ def read_rows(
         "y": targets.survey_labels if is_classifier(model) else model._target_type.survey,
         "sample_weight": weights.survey_weights,
         "groups": weights.survey_groups,
+        "treatment": survey_treatment,
     }
     jobs: dict[str, tuple] = {
         name: (partial(targets.survey_values, name, survey),)
@@ -109,6 +113,7 @@ def read_rows(
         _encode_weights(blocks.get("sample_weight"), surveys.get("sample_weight", []), blocks["X"]),
         _encode_groups(blocks.get("groups"), surveys.get("groups", [])),
         n_features=schema.n_encoded,
+        treatment=None if treatment is None else blocks["treatment"].map(encode_treatment),
     )
     return Encoded(data, schema, target)
 

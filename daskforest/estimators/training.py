@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskforest.core.analysis.quantiles import LeafSamples, join_leaf_samples
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.sampling import tree_seeds
+from daskforest.core.tree.sampling import Sampling, tree_seeds
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.auto_size import (
@@ -95,15 +95,15 @@ def start_training(
     sample_weight: Any = None,
     groups: Any = None,
     earlier: Fitted | None = None,
+    treatment: Any = None,
 ) -> Iterator["Training"]:
     """`earlier` is the fit that a warm start adds to."""
     check_parameters(model)
     if earlier is not None:
         _check_warm_start(model, earlier)
-    with _runner(model, X, y, sample_weight, groups) as runner:
-        yield Training(
-            model, read_rows(runner, model, X, y, sample_weight, groups, earlier), earlier
-        )
+    with _runner(model, X, y, sample_weight, groups, treatment) as runner:
+        rows = read_rows(runner, model, X, y, sample_weight, groups, earlier, treatment)
+        yield Training(model, rows, earlier)
 
 
 @contextmanager
@@ -159,9 +159,16 @@ class Training:
         sampling = model._sampling(self.data, self.target)
         if sampling == self.sampling:
             return self
+        return self.varied(self.data, sampling, self._settings, self.seed)
+
+    def varied(
+        self, data: Dataset, sampling: Sampling, settings: TreeSettings, seed: int
+    ) -> "Training":
+        """Another forest's training on the same X."""
         other = copy(self)
-        other.sampling, other._reusable = sampling, {}
-        other.measure = error_measure(self.data, self.target, sampling)
+        other.data, other.sampling, other.seed = data, sampling, seed
+        other._settings, other._reusable = settings, {}
+        other.measure = error_measure(data, self.target, sampling)
         vars(other).pop("_trainer", None)
         return other
 
@@ -246,7 +253,8 @@ class Training:
         return grow_into(folder, self.data.runner, self._trainer, settings, seeds)
 
     def _grow(self, settings: TreeSettings, start: int, stop: int) -> list[Tree]:
-        return self._trainer.grow(settings, tree_seeds(self.seed, start, stop))
+        seeds = tree_seeds(self.seed, start, stop, self.sampling.bag_size)
+        return self._trainer.grow(settings, seeds)
 
     def finish(
         self, model: Any, settings: TreeSettings, trees: list, with_intervals: bool = True

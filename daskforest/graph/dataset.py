@@ -25,7 +25,7 @@ from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.pairing import check_lengths
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
 from daskforest.graph.progress import Progress
-from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys
+from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys, with_treatment
 from daskforest.graph.runner import Runner
 from daskforest.graph.sending import as_task, in_turn, split_forest, within_graph
 from daskforest.graph.tasks import share, task, tasks
@@ -47,9 +47,10 @@ class Dataset:
         groups: Blocks | None = None,
         *,
         n_features: int,
+        treatment: Blocks | None = None,
     ) -> None:
         self.runner, self.n_features, self.lazy = runner, n_features, X.lazy
-        self._tables = [X, y, weights, groups]
+        self._tables = [X, y, weights, groups, treatment]
         self.n_rows = self._count_rows()
         self._offsets: dict[tuple, list] = {}
         self._amends: tuple[Dataset, list] | None = None  # another dataset, and the call to apply
@@ -57,7 +58,8 @@ class Dataset:
         n_dense = 0 if X.sparse else n_features
         if not X.lazy:
             local = self._local
-            self.whole = Rows(X.parts[0], local(y), local(weights), local(groups), first_row=0)
+            targets = with_treatment(local(y), local(treatment))
+            self.whole = Rows(X.parts[0], targets, local(weights), local(groups), first_row=0)
         elif runner.client is None:
             check_fits_locally(4 * self.n_rows * n_dense)
         runner.expect(4 * self.n_rows * n_dense)
@@ -196,10 +198,13 @@ class Dataset:
             add_out_of_bag, forest, sampling, finish=finish, label="Scoring out of bag"
         )
 
+    def mean_out_of_bag(self, forest: Forest, sampling: Sampling) -> np.ndarray:
+        return join_rows(*self.map_out_of_bag(_mean_alone, forest, sampling))
+
     def out_of_bag(self, forest: Forest, sampling: Sampling) -> Any:
         """Every row's out-of-bag mean. For Dask input it is lazy, and outlives the cluster."""
         if not self.lazy:
-            return join_rows(*self.map_out_of_bag(_mean_alone, forest, sampling))
+            return self.mean_out_of_bag(forest, sampling)
         import dask.array as da
 
         read_again = zip(self._blocks_from_source(), self._block_surveys, strict=True)
@@ -229,7 +234,8 @@ class Dataset:
         return tasks("apply-trees", _step, calls)
 
     def _count_rows(self) -> int:
-        given = {name: t for name, t in zip(NAMES, self._tables, strict=True) if t is not None}
+        tables = zip((*NAMES, "treatment"), self._tables, strict=True)
+        given = {name: table for name, table in tables if table is not None}
         summarise(self.runner, *((t, type) for t in given.values() if t.lengths is None))
         check_lengths({name: table.n_rows for name, table in given.items()})
         n_rows = given["X"].n_rows

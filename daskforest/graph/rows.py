@@ -116,12 +116,17 @@ def join_labels(*labels: tuple) -> tuple:
     return tuple(None if pieces[0] is None else join_rows(*pieces) for pieces in by_table)
 
 
+def with_treatment(y: np.ndarray, treatment: np.ndarray | None) -> np.ndarray:
+    return y if treatment is None else np.column_stack([y, treatment])
+
+
 def assemble_rows(first_row: int, piece_counts: list[int], *pieces: Any) -> Rows:
-    """`pieces` holds those of X, then those of y, the weights and the groups."""
+    """`pieces` holds those of X, then those of y, the weights, the groups and the treatment."""
     remaining = iter(pieces)
-    X, y, weights, groups = (
+    X, y, weights, groups, treatment = (
         join_rows(*(next(remaining) for _ in range(count))) if count else None
         for count in piece_counts
     )
     assert y is not None
+    y = with_treatment(y, treatment)
     return Rows(X.tocsr() if X is not None and is_sparse(X) else X, y, weights, groups, first_row)

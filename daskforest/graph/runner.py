@@ -1,9 +1,9 @@
 """Running delayed tasks: on the active cluster if there is one, otherwise on Dask's threads."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from math import inf
 from typing import Any, Self
@@ -87,6 +87,14 @@ class Runner:
         if self.client is not None:
             for one in kept:
                 self._kept.pop(one.key).release()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Whatever is persisted inside the block is released after it."""
+        before = set(self._kept)
+        yield
+        for key in self._kept.keys() - before:
+            self._kept.pop(key).release()
 
     def wait(self, kept: Sequence[Delayed]) -> None:
         """Until those results of `persist` that are still kept have been computed."""

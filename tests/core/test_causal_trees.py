@@ -7,7 +7,7 @@ from daskforest.core.tree.sampling import (
     Population,
     Sampler,
     Sampling,
-    bag_seeds,
+    tree_seeds,
 )
 from daskforest.core.tree.settings import TreeSettings
 from tests import reference
@@ -70,7 +70,7 @@ def test_causal_nodes_searched_in_blocks_get_the_same_splits(seed):
 
 
 def test_the_trees_of_a_bag_halve_the_same_rows_in_their_own_ways():
-    sampling, seeds = Sampling(50, False, 101, 1.0, bag_size=4), bag_seeds(0, 7, 4)
+    sampling, seeds = Sampling(50, False, 101, 1.0, bag_size=4), tree_seeds(0, 0, 7, 4)
     sampler = Sampler(sampling, Population(101))
     roles = np.array([sampler.counts(seed) for seed in seeds])
     assert [np.bincount(tree).tolist() for tree in roles] == [[51, 25, 25]] * 7

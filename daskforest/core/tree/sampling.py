@@ -91,14 +91,11 @@ def sample_space(n_rows: int) -> SampleSpace:
     return SampleSpace(*(np.empty(n_rows, dtype) for dtype in (np.uint32, np.uint32, np.int64)))
 
 
-def tree_seeds(seed: int, start: int, stop: int) -> list[int]:
-    return derive(U(derive_seed(seed, 0)), np.arange(start, stop)).tolist()
-
-
-def bag_seeds(seed: int, n_trees: int, bag_size: int) -> list[int]:
-    """Of honest trees, bag after bag. `bag_size` is a power of two."""
-    firsts = [one - one % bag_size for one in tree_seeds(seed, 0, math.ceil(n_trees / bag_size))]
-    return [first + member for first in firsts for member in range(bag_size)][:n_trees]
+def tree_seeds(seed: int, start: int, stop: int, bag_size: int = 0) -> list[int]:
+    """The trees of a bag differ only in their lowest bits. Its size is a power of two."""
+    size = U(bag_size or 1)
+    bags, members = np.divmod(np.arange(start, stop, dtype=U), size)
+    return (derive(U(derive_seed(seed, 0)), bags) // size * size + members).tolist()
 
 
 def weight_unit(max_weight: float, n_rows: int) -> float:
