@@ -1,8 +1,10 @@
 from .estimators import CausalForest as CausalForest
 from .estimators import ExtraTreesClassifier as ExtraTreesClassifier
 from .estimators import ExtraTreesRegressor as ExtraTreesRegressor
+from .estimators import IsolationForest as IsolationForest
 from .estimators import RandomForestClassifier as RandomForestClassifier
 from .estimators import RandomForestRegressor as RandomForestRegressor
+from .estimators import RandomSurvivalForest as RandomSurvivalForest
 from .estimators.imputer import ForestImputer as ForestImputer
 from .inspection.dependence import partial_dependence as partial_dependence
 from .inspection.diagnosis import diagnose as diagnose

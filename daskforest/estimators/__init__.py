@@ -7,11 +7,15 @@ from daskforest.estimators.forests import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from daskforest.estimators.isolation import IsolationForest
+from daskforest.estimators.survival import RandomSurvivalForest
 
 __all__: list[str] = [
     "CausalForest",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "IsolationForest",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RandomSurvivalForest",
 ]

@@ -36,11 +36,7 @@ def score_out_of_bag(
     if bias:
         warnings.warn(f"oob_score_ is NaN. {bias}", stacklevel=2)
     elif n_unscored:
-        warnings.warn(
-            f"{n_unscored} of {data.n_rows} rows were never out of bag. Some inputs do not have "
-            "OOB scores: they are NaN and left out of oob_score_. More trees would cover them.",
-            stacklevel=2,
-        )
+        warn_of_unscored(n_unscored, data.n_rows)
     if bias or not any(tally.weight for tally in tallies):
         score = np.nan
     elif scoring is not None:
@@ -51,6 +47,14 @@ def score_out_of_bag(
     if gather:
         return score, np.concatenate([tally.values for tally in tallies])
     return score, data.out_of_bag(forest, sampling)
+
+
+def warn_of_unscored(n_unscored: int, n_rows: int) -> None:
+    warnings.warn(
+        f"{n_unscored} of {n_rows} rows were never out of bag. Some inputs do not have "
+        "OOB scores: they are NaN and left out of oob_score_. More trees would cover them.",
+        stacklevel=3,
+    )
 
 
 def out_of_bag_bias(

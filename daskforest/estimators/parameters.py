@@ -103,6 +103,18 @@ _OPTIONS: dict[str, list[Option]] = {
     "tol": [_NOT_NEGATIVE],
     "skip_complete": [_BOOL],
 }
+# For forests whose error is not one that "auto" and scorers know, and that have no classes.
+NUMBERS_ONLY: dict[str, list[Option]] = {
+    "n_estimators": [_int(1)],
+    "min_samples_split": [_int(2), _FRACTION],
+    "oob_score": [_BOOL],
+    "max_samples": [*_OPTIONS["max_samples"][:2], _NONE],
+}
+ISOLATION_OPTIONS = NUMBERS_ONLY | {
+    "max_samples": [_int(1), _FRACTION, _words("auto")],
+    "contamination": [_number("in (0, 0.5]", lambda v: 0 < v <= 0.5), _words("auto")],
+    "max_features": [_int(1), _FRACTION],
+}
 
 
 def check_options(model: Any, **further: list[Option]) -> None:

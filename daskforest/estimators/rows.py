@@ -44,7 +44,7 @@ def row_inputs(model: Any, schema: Schema | None, X: Any, **vectors: Any) -> dic
     """
     owner = type(model).__name__
     given = {name: data for name, data in vectors.items() if data is not None}
-    if "y" not in given:
+    if "y" not in given and model._target_type is not targets.NoTarget:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     if is_raster(X):
         X, given = (schema.match_raster(X) if schema else Raster.of(X)).labelled_cells(given)
@@ -97,7 +97,8 @@ def read_rows(
     def count_again(columns: Collection[int]) -> Survey:
         return summarise(runner, (blocks["X"], *column_survey(columns)))[0][0]
 
-    target = _learn_target(model, targets.count_outputs(inputs["y"]), surveys["y"])
+    n_outputs = targets.count_outputs(inputs["y"]) if "y" in inputs else 1
+    target = _learn_target(model, n_outputs, surveys.get("y", []))
     if fitted is None:
         schema = learn_schema(
             table, surveys["X"][0], count_again, categorical, partial(offers_date_parts, model)
@@ -109,7 +110,7 @@ def read_rows(
     data = Dataset(
         runner,
         blocks["X"].map(schema.encode),
-        blocks["y"].map(target.encode),
+        blocks.get("y", blocks["X"]).map(target.encode),
         _encode_weights(blocks.get("sample_weight"), surveys.get("sample_weight", []), blocks["X"]),
         _encode_groups(blocks.get("groups"), surveys.get("groups", [])),
         n_features=schema.n_encoded,
@@ -136,7 +137,7 @@ def checked_table(X: Any) -> Any:
 
 
 def _check_shapes(inputs: dict[str, Any]) -> None:
-    if targets.count_outputs(inputs["y"]) == 1 and inputs["y"].ndim == 2:
+    if "y" in inputs and targets.count_outputs(inputs["y"]) == 1 and inputs["y"].ndim == 2:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. It is read as one output.",
             DataConversionWarning,

@@ -58,16 +58,21 @@ def shuffled_error_increases(
     return increases[:, weights > 0] / weights[weights > 0]
 
 
-def _unseen(rows: Rows, sampler: Sampler, seed: int) -> np.ndarray:
+def unseen_rows(rows: Rows, sampler: Sampler, seed: int) -> np.ndarray:
     unseen = sampler.counts(seed) == 0
     return unseen if rows.weights is None else unseen & (rows.weights > 0)
 
 
-def _offer_donors(rows: Rows, sampler: Sampler, seeds: list[int], n_rows: int, seed: int) -> tuple:
+def choose_pool(rows: Rows, n_rows: int, seed: int) -> np.ndarray:
+    """One block's part of the pool, from a table of `n_rows`."""
     pool_rows = POOL_ROWS if is_sparse(rows.X) else min(POOL_ROWS, POOL_ENTRIES // rows.X.shape[1])
     lots = np.random.default_rng([seed, rows.first_row]).random(len(rows))
-    chosen = np.flatnonzero(lots * n_rows < max(pool_rows, 256))
-    masks = (_unseen(rows, sampler, seed) for seed in seeds)
+    return np.flatnonzero(lots * n_rows < max(pool_rows, 256))
+
+
+def _offer_donors(rows: Rows, sampler: Sampler, seeds: list[int], n_rows: int, seed: int) -> tuple:
+    chosen = choose_pool(rows, n_rows, seed)
+    masks = (unseen_rows(rows, sampler, seed) for seed in seeds)
     unseen, counts = zip(*((mask[chosen], np.count_nonzero(mask)) for mask in masks), strict=True)
     return rows.X[chosen], np.array(unseen), counts
 
@@ -90,7 +95,7 @@ def _shuffle_block(
     if so_far is not None:
         totals = np.hstack([so_far, totals])
     for index, tree in enumerate(measure.rescale(forest).trees, totals.shape[1] - len(forest)):
-        scored = np.flatnonzero(_unseen(rows, sampler, tree.seed))
+        scored = np.flatnonzero(unseen_rows(rows, sampler, tree.seed))
         donors = np.flatnonzero(pool.unseen[index])
         if len(scored) and len(donors):
             random = np.random.default_rng([seed, tree.seed])  # every block draws the same shuffle

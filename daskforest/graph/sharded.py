@@ -21,13 +21,13 @@ from daskforest.core.tree.categories import (
     TargetSurvey,
     order_categories,
     orderable_features,
+    random_orders,
     sum_responses,
     survey_targets,
 )
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.reweighting import balance, label_weights
 from daskforest.core.tree.sampling import Sample
-from daskforest.core.tree.stopping import make_rules
 from daskforest.core.tree.upper_nodes import TreeContext
 from daskforest.graph import shards
 from daskforest.graph.dataset import Dataset
@@ -126,13 +126,15 @@ class ShardedPlan:
             earlier, held = held, runner.persist(balanced)
             runner.release(earlier)
         orders: list = [{} for _ in seeds]
-        if orderable_features(settings):
+        if recipe.criterion.orders_at_random:
+            orders = [random_orders(settings, seed) for seed in seeds]
+        elif orderable_features(settings):
             surveys = measure(_survey_targets, TargetSurvey.merge, seeds)
             sums = measure(_sum_responses, add, list(zip(seeds, surveys, strict=True)))
             orders = [order_categories(ours, settings) for ours in sums]
         sizes = measure(_size, _add_sizes, seeds)
         return held, [
-            (TreeContext(seed, make_rules(settings, float(weight)), unit, ours), n_rows)
+            (TreeContext(seed, recipe.rules(seed, float(weight)), unit, ours), n_rows)
             for seed, ours, (n_rows, weight, unit) in zip(seeds, orders, sizes, strict=True)
         ]
 

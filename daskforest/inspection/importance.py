@@ -11,7 +11,9 @@ from scipy import sparse
 from sklearn.utils import check_random_state, check_scalar
 
 from daskforest.estimators.any_forest import check_is_forest
+from daskforest.estimators.survival import RandomSurvivalForest
 from daskforest.graph.permutation import shuffled_error_increases
+from daskforest.graph.survival import shuffled_concordance_falls
 from daskforest.inspection.out_of_bag import out_of_bag_rows, reported
 
 
@@ -98,14 +100,17 @@ def oob_importance(
     seed = int(check_random_state(random_state).randint(2**31 - 1))
     with out_of_bag_rows(model, X, y, sample_weight, groups) as (data, sampling, measure):
         names, membership = _feature_sets(features, model.fitted_.schema)
-        by_tree = shuffled_error_increases(
-            data, model.forest_, sampling, measure, membership, n_repeats, seed
-        )
+        forest, shuffles = model.forest_, (membership, n_repeats, seed)
+        if isinstance(model, RandomSurvivalForest):
+            metric, factor = "1 - concordance", 1.0
+            by_tree = shuffled_concordance_falls(data, forest, sampling, *shuffles)
+        else:
+            metric, factor = reported(measure)
+            by_tree = shuffled_error_increases(data, forest, sampling, measure, *shuffles)
     n_trees = by_tree.shape[1]
     if n_trees == 0:
         raise ValueError("No tree has out-of-bag rows. Fit with more rows or a lower max_samples.")
     spread = by_tree.std(axis=1, ddof=1) if n_trees > 1 else np.full(len(names), np.nan)
-    metric, factor = reported(measure)
     mean, standard_error = by_tree.mean(axis=1), spread / np.sqrt(n_trees)
     return Importances(metric, names, mean * factor, standard_error * factor, by_tree * factor)
 

@@ -63,7 +63,8 @@ class Raster:
         cells, n_bands = _cell_table(self.bands + layers), len(self.bands)
         places = {name: at for at, name in enumerate(vectors, n_bands)}
         bands = list(range(n_bands))
-        cells = cells[cells[bands].notnull().any(axis=1) & cells[places["y"]].notnull()]
+        has_data = cells[bands].notnull().any(axis=1)
+        cells = cells[has_data & cells[places["y"]].notnull() if "y" in places else has_data]
         table = cells[bands].rename(columns=dict(enumerate(self.labels)))
         return table, {name: cells[at].rename(None) for name, at in places.items()}
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from daskforest.graph.blocks import is_lazy
+from daskforest.graph.blocks import count_rows, is_lazy
 from daskforest.tables.containers import column_labels, count_columns, is_frame
 
 LARGEST_TARGET = 1e150  # its square is still finite
@@ -71,6 +71,13 @@ class Target:
         if self.n_outputs == 1:
             return self.classes[0].take(values.argmax(axis=1))
         return np.column_stack(list(map(np.take, self.classes, self.likeliest(values).T)))
+
+
+class NoTarget(Target):
+    """For a forest that learns from X alone. It encodes any block of rows as zeros."""
+
+    def encode(self, block: Any) -> np.ndarray:
+        return np.zeros((count_rows(block), 1))
 
 
 def as_vector(data: Any, name: str) -> Any:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.jit import kernel, read_only, step
-from daskforest.core.tree.seeds import CATEGORIES, U, derive, derive_seed
+from daskforest.core.tree.seeds import CATEGORIES, U, derive, derive_seed, shuffled
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import NO_RANK
 
@@ -128,6 +128,15 @@ def order_categories(sums: np.ndarray, settings: TreeSettings) -> Orders:
             orders[features[j]] = positions = np.empty(len(means), np.uint32)
             positions[means.argsort(kind="stable")] = np.arange(len(means))
     return orders
+
+
+def random_orders(settings: TreeSettings, seed: int) -> Orders:
+    """For trees with no target, in which the codes' own order would favour the first and last."""
+    bits, sizes = derive_seed(seed, CATEGORIES), settings.n_categories
+    return {
+        j: shuffled(derive_seed(bits, j), sizes[j]).astype(np.uint32)
+        for j in orderable_features(settings)
+    }
 
 
 class CategoryOrders(NamedTuple):

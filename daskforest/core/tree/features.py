@@ -144,7 +144,7 @@ class RandomSplitter(NamedTuple):
         out.low, out.high, out.has_missing = least(low), greatest(high), greatest(missing) > 0
 
     def choose_ranks(self, seed: np.uint64, found: Record, zero: float, drawn: Record) -> None:
-        fraction = uniform(seed, RANDOM_THRESHOLD + drawn.order // 2)
+        fraction = uniform(seed, RANDOM_THRESHOLD + int(drawn.order) // 2)
         drawn.threshold = part_way(fraction, found.low + 0.0, found.high + 0.0)
         drawn.low, drawn.high, drawn.zero = 0, found.low < found.high, zero > drawn.threshold
 
@@ -204,6 +204,14 @@ def measure_ranges(
                 min(found.low, view.table.zero()),
                 max(found.high, view.table.zero()),
             )
+
+
+@step
+def hide_features(hidden: np.ndarray, features: np.ndarray, ranges: np.ndarray) -> None:
+    """A feature that the tree may not use counts as constant."""
+    for j in range(len(features) if len(hidden) else 0):
+        if hidden[features[j]]:
+            ranges[j].low, ranges[j].high, ranges[j].has_missing = 0.0, 0.0, False
 
 
 def merge_ranges(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from daskforest.core.tree.block import Block
 from daskforest.core.tree.categories import (
     Orders,
     order_categories,
+    random_orders,
     sum_responses,
     survey_targets,
 )
@@ -23,7 +24,6 @@ from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.reweighting import balance, coarsen, label_weights
 from daskforest.core.tree.sampling import Sample, Sampler
 from daskforest.core.tree.seeds import CHILD, ROOT, derive_seed
-from daskforest.core.tree.stopping import make_rules
 from daskforest.core.tree.structure import Tree, narrowed
 from daskforest.core.tree.thresholds import SortedValues
 from daskforest.core.tree.upper_nodes import TreeContext, UpperNodes
@@ -55,7 +55,7 @@ def fit_trees(
         sample, sample_ends = sampler.samples(batch, grower.sample_space)
         sample = _reweight(recipe, block, sample)
         orders = _order_categories(recipe, block, sample, batch[0])
-        rules = make_rules(settings, float(sample.weights[: sample_ends[0]].sum()))
+        rules = recipe.rules(batch[0], float(sample.weights[: sample_ends[0]].sum()))
         is_small = sample_ends[0] <= grower.max_rows
         if unfinished and (grower.is_output_full() or not is_small):
             finish(grower.take_output())
@@ -75,7 +75,8 @@ def _trees_at_once(grower: Grower, block: Block) -> int:
     settings = grower.recipe.settings
     reweights = settings.balance_classes or grower.recipe.criterion.weight_bits
     has_own_rules = settings.min_weight_fraction_leaf or settings.min_impurity_decrease
-    if reweights or has_own_rules or block.codes.size or len(block) > grower.max_rows:
+    has_own_features = settings.features_per_tree or block.codes.size
+    if reweights or has_own_rules or has_own_features or len(block) > grower.max_rows:
         return 1
     return max(BATCH_ROWS // len(block), 1)
 
@@ -91,6 +92,8 @@ def _reweight(recipe: Recipe, block: Block, sample: Sample) -> Sample:
 def _order_categories(recipe: Recipe, block: Block, sample: Sample, seed: int) -> Orders:
     if not block.codes.size:
         return {}
+    if recipe.criterion.orders_at_random:
+        return random_orders(recipe.settings, seed)
     y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
     survey = survey_targets(y, sample.rows, seed)
     sums = sum_responses(block.codes, y, sample.rows, recipe.settings, seed, survey)

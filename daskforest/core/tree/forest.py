@@ -63,6 +63,10 @@ class Forest:
     def width(self) -> int:
         return self.trees[0].width
 
+    @property
+    def layout(self) -> Layout:
+        return self._prepare().layout
+
     def leaves(self, X: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """The node that each row reaches in each tree; unset where `mask[tree, row]` is false."""
         leaves = np.empty((X.shape[0], len(self)), np.int32)

@@ -64,7 +64,7 @@ class Survey(Question):
     def answer(self, grower: Grower, view: BlockView, n: int) -> Answer:
         ranges = np.zeros(len(self.features), RANGE)
         grower.run(_survey, view, n, self.features.copy(), ranges)
-        return grower.work.parts.criterion.summary.copy(), ranges
+        return grower.work.parts.criterion.copy_summary(), ranges
 
     def merges(self, recipe: Recipe) -> Iterable[Callable]:
         return recipe.criterion.merge, merge_ranges
@@ -91,7 +91,7 @@ class Described(NamedTuple):
     n_rows: int
 
     def restore(self, grower: Grower) -> int:
-        grower.work.parts.criterion.summary[:] = self.summary
+        grower.work.parts.criterion.restore_summary(self.summary)
         return self.n_rows
 
 

@@ -36,6 +36,11 @@ def derive_seeds(seeds: Any, index: int) -> np.ndarray:
 
 
 # What a tree's seed is used for.
-SAMPLE, ROOT, CATEGORIES, HALVES = range(4)
+SAMPLE, ROOT, CATEGORIES, HALVES, FEATURES = range(5)
 # What a node's seed is used for, beyond indices below 2**32, which draw its features.
 RANDOM_THRESHOLD, CHILD = 2**32, 2**33
+
+
+def shuffled(seed: int, n: int) -> np.ndarray:
+    """The numbers below n, in an order that the seed gives."""
+    return derive(U(seed), np.arange(n)).argsort()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class TreeSettings:
     """scikit-learn's parameters, checked and with fractions already turned into counts."""
 
-    criterion: str  # gini, entropy, squared_error, poisson or absolute_error
+    criterion: str  # a key of `recipe.CRITERIA`
     max_features: int
     n_classes: tuple[int, ...] = ()  # one an output; empty for regression
     n_categories: tuple[int, ...] = ()  # one a feature, 0 where numeric; empty if all are
@@ -21,6 +21,8 @@ class TreeSettings:
     monotonic: tuple[int, ...] = ()  # one a feature; for two classes, of the second's share
     random_splits: bool = False  # extra trees
     balance_classes: bool = False  # class_weight="balanced_subsample"
+    n_times: int = 0  # the event times of a survival forest
+    features_per_tree: int = 0  # if set, each tree draws so many and never sees the others
 
     @property
     def has_own_split_values(self) -> bool:

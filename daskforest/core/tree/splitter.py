@@ -11,6 +11,7 @@ from daskforest.core.tree.features import (
     DrawnFeatures,
     Splitter,
     draw_features,
+    hide_features,
     list_varying,
     measure_ranges,
     rank_rows,
@@ -57,6 +58,7 @@ def find_best_split(
         features = space.features[U(n_drawn) : U(stop)]
         read_features(view, features, rows.ids, in_full, space.columns)
         measure_ranges(view, splitter, features, n_rows, space)
+        hide_features(problem.rules.hidden, features, space.ranges)
         n_listed = list_varying(splitter, seed, features, n_drawn, view.table.zero(), space)
         drawn = space.drawn[: U(n_listed)]
         best.is_loaded = False  # any earlier winner's ranks have been overwritten

@@ -24,9 +24,10 @@ class Rules(NamedTuple):
     min_gain: float
     keeps_split_values: bool  # where children cannot tell them, or a split may be undone
     signs: np.ndarray  # each feature's monotonic constraint; empty if there are none
+    hidden: np.ndarray  # whether this tree may not use each feature; empty if it may use all
 
 
-def make_rules(settings: TreeSettings, tree_weight: float) -> Rules:
+def make_rules(settings: TreeSettings, tree_weight: float, hidden: np.ndarray) -> Rules:
     return Rules(
         max_features=int(settings.max_features),
         max_depth=_NO_LIMIT if settings.max_depth is None else int(settings.max_depth),
@@ -39,6 +40,7 @@ def make_rules(settings: TreeSettings, tree_weight: float) -> Rules:
             settings.has_own_split_values or settings.max_leaf_nodes or settings.ccp_alpha
         ),
         signs=read_only(np.array(settings.monotonic if any(settings.monotonic) else (), float)),
+        hidden=read_only(hidden),
     )
 
 

@@ -19,7 +19,12 @@ import numpy as np
 
 from daskforest.core.jit import step
 from daskforest.core.tree.categories import Orders
-from daskforest.core.tree.features import draw_features, list_varying, return_features
+from daskforest.core.tree.features import (
+    draw_features,
+    hide_features,
+    list_varying,
+    return_features,
+)
 from daskforest.core.tree.grower import Grower, Workspace, rows_at, write_value
 from daskforest.core.tree.histogram import choose_bins, cumulate_bins
 from daskforest.core.tree.leaves import Entries
@@ -163,6 +168,7 @@ class UpperNodes:
         node.weight, grower.work.parts.best.split[0].score = search.stats.weight, -1.0
         if not may_split(rules, node, search.stats):
             return self._conclude(grower, search)
+        hide_features(rules.hidden, features, ranges := ranges.copy())
         draws = range(0, len(features), BATCH)
         size = BATCH
         if len(features) > rules.max_features:  # the first that varies is taken alone

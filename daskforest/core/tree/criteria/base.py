@@ -25,6 +25,7 @@ class Criterion:
     """
 
     weight_bits = 0  # if set, a tree's weights are rounded so that their total fits in these
+    orders_at_random = False  # if set, trees order categories so, and not by `responses`
 
     if TYPE_CHECKING:  # fields of the named tuple
         summary: np.ndarray
@@ -49,6 +50,13 @@ class Criterion:
     def merge(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The summary of two blocks together."""
         raise NotImplementedError
+
+    def copy_summary(self) -> np.ndarray:
+        """What `merge` takes. It may leave out the part of `summary` that is not in use."""
+        return self.summary.copy()
+
+    def restore_summary(self, summary: np.ndarray) -> None:
+        self.summary[:] = summary
 
     def summarise(self, rows: NodeRows) -> None:
         """Set `summary`."""
