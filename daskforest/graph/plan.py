@@ -16,7 +16,7 @@ SURELY_FITS = 1 << 28  # below this, asking the system about memory costs more t
 
 USABLE_SHARE = 0.75  # Dask pauses a worker at 0.8 of its memory limit
 PROCESS_BYTES = 300_000_000  # Python, its libraries and a grower
-THREAD_ROW_BYTES = 24  # a thread's sample, and its large nodes' rows
+THREAD_ROW_BYTES = 26  # a thread's sample, and its large nodes' rows
 RANKING_VALUE_BYTES = 24  # while a column is sorted
 DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted values
 

@@ -179,14 +179,16 @@ class ShardedPlan:
         grown: list[tuple[int, Delayed]] = []  # with the last tree that each has a part of
         n_assembled = 0
         for number, jobs in enumerate(passes or [[]]):
-            gathered = self._gather(held, [node for nodes in jobs for node in nodes])
+            gathered = self._gather(held, jobs)
             places = runner.thread_places()  # asked anew, since workers may have joined
-            for some in in_groups(jobs, len(places)):
+            for some in in_groups(list(enumerate(jobs)), len(places)):
                 while len(running) > 1:
                     runner.wait(running.popleft())
                     yield []
                 running.append(runner.persist(self._grow(job, upper, gathered, some, places)))
-                grown += [(nodes[-1][0], one) for nodes, one in zip(some, running[-1], strict=True)]
+                grown += [
+                    (nodes[-1][0], one) for (_, nodes), one in zip(some, running[-1], strict=True)
+                ]
             runner.release([one for group in gathered for one in group])
 
             n_whole = passes[number + 1][0][0][0] if number + 1 < len(passes) else n_trees
@@ -202,13 +204,13 @@ class ShardedPlan:
         yield runner.compute([finishing[0]])[0]
         runner.release([finishing.popleft()])
 
-    def _gather(self, held: list[Delayed], nodes: list[NodeId]) -> list[list[Delayed]]:
-        """One pass over the shards. For each group, these nodes' rows in a few parts."""
+    def _gather(self, held: list[Delayed], jobs: list[list[NodeId]]) -> list[list[Delayed]]:
+        """One pass over the shards. For each group, these tasks' rows in a few parts."""
         calls, places, counts = [], [], []
         for group, ours, place in zip(self._groups, held, cycle(self._places), strict=False):
             size = ceil(len(group) * len(self._groups) / self._sizes.gathers_a_pass)
             firsts = range(0, len(group), size)
-            calls += [(Inputs(group[first : first + size]), ours, first, nodes) for first in firsts]
+            calls += [(Inputs(group[first : first + size]), ours, first, jobs) for first in firsts]
             places += [place] * len(firsts)
             counts.append(len(firsts))
         gathering = self._runner.on_disk("gather-rows", shards.gather_rows, calls, places=places)
@@ -220,14 +222,14 @@ class ShardedPlan:
         job: Delayed,
         upper: Delayed,
         gathered: list,
-        jobs: list[list[NodeId]],
+        jobs: list[tuple[int, list[NodeId]]],
         places: Sequence,
     ) -> list[Delayed]:
         calls = []
-        for nodes in jobs:
-            selections = [(Inputs(parts), nodes) for parts in gathered]
+        for number, nodes in jobs:
+            selections = [(Inputs(parts), number) for parts in gathered]
             rows = tasks("select-rows", shards.select_rows, selections, self._places)
-            calls.append((job, upper, Inputs(rows)))
+            calls.append((job, upper, nodes, Inputs(rows)))
         return tasks("grow-subtrees", shards.grow_subtrees, calls, places)
 
     def _finish(self, job: Delayed, upper: Delayed, wanted: range, grown: Inputs) -> Delayed:

@@ -6,6 +6,7 @@ Trees are known by their place in the batch that is being grown, and nodes by th
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,6 @@ from daskforest.core.tree.structure import narrowed
 from daskforest.core.tree.thresholds import SortedValues
 from daskforest.core.tree.upper_nodes import TreeContext, UpperNodes
 from daskforest.graph.rows import Rows
-from daskforest.graph.tasks import Inputs
 from daskforest.graph.workers import check_version
 
 NodeId = tuple[int, int]  # the tree, and the node in it
@@ -164,41 +164,48 @@ def subtree_sizes(trees: list[UpperNodes]) -> dict[NodeId, int] | None:
 
 
 @dataclass(frozen=True)
-class Gathered:
-    """Some subtrees' rows and weights, in pieces."""
+class Piece:
+    """One shard's rows of one task's subtrees, end to end: many small arrays are slow to send."""
 
-    pieces: dict[NodeId, list[tuple[Block, np.ndarray]]]
+    block: Block
+    weights: np.ndarray
+    spans: dict[NodeId, slice]
 
     def __sizeof__(self) -> int:
-        return sum(b.__sizeof__() + w.nbytes for some in self.pieces.values() for b, w in some)
+        return self.block.__sizeof__() + self.weights.nbytes
 
 
 def gather_rows(
-    shards: Sequence[Shard], held: NodeSamples, first_shard: int, nodes: list[NodeId]
-) -> Gathered:
-    pieces: dict[NodeId, list] = {node: [] for node in nodes}
+    shards: Sequence[Shard], held: NodeSamples, first_shard: int, by_task: list[list[NodeId]]
+) -> list[list[Piece]]:
+    pieces: list[list[Piece]] = [[] for _ in by_task]
     for shard, trees in zip(shards, held.by_shard[first_shard:], strict=False):
-        for tree, node in nodes:
-            if (sample := trees[tree].get(node)) is not None:
-                pieces[tree, node].append((shard.block.take(sample.rows), sample.weights))
-    return Gathered(pieces)
+        for nodes, ours in zip(by_task, pieces, strict=True):
+            samples = {(t, node): trees[t][node] for t, node in nodes if node in trees[t]}
+            if samples:
+                rows, weights, _ = zip(*samples.values(), strict=True)
+                spans = starmap(slice, pairwise(accumulate(map(len, rows), initial=0)))
+                block = shard.block.take(np.concatenate(rows))
+                ours.append(
+                    Piece(block, np.concatenate(weights), dict(zip(samples, spans, strict=True)))
+                )
+    return pieces
 
 
-def select_rows(gathered: Inputs, nodes: list[NodeId]) -> Gathered:
-    parts = list(gathered)
-    return Gathered({node: [one for part in parts for one in part.pieces[node]] for node in nodes})
+def select_rows(gathered: Sequence[list[list[Piece]]], task: int) -> list[Piece]:
+    return [piece for by_task in gathered for piece in by_task[task]]
 
 
 def grow_subtrees(
-    job: Job, trees: list[UpperNodes], gathered: Sequence[Gathered]
+    job: Job, trees: list[UpperNodes], nodes: list[NodeId], gathered: Sequence[list[Piece]]
 ) -> dict[NodeId, NodeArrays]:
     check_version(__version__, "A worker", wanted=job.version)
-    grown = {}
+    pieces, grown = [piece for some in gathered for piece in some], {}
     with job.growers.borrow(job.recipe) as grower:
-        for tree, node in gathered[0].pieces:
-            pieces = [one for part in gathered for one in part.pieces[tree, node]]
-            block, upper = join_blocks([block for block, _ in pieces]), trees[tree]
-            weights = np.concatenate([weights for _, weights in pieces])
+        for tree, node in nodes:
+            spans = [(one, one.spans[tree, node]) for one in pieces if (tree, node) in one.spans]
+            block, upper = join_blocks([one.block.part(span) for one, span in spans]), trees[tree]
+            weights = np.concatenate([one.weights[span] for one, span in spans])
             sample = Sample(np.arange(len(block), dtype=np.uint32), weights, upper.tree.unit)
             grown[tree, node] = grow_node(grower, block, upper.tree, upper.nodes[node], sample)
     return grown

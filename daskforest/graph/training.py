@@ -79,7 +79,7 @@ class ForestSizeCheck:
         raise MemoryError(
             f"{self._n_trees} trees of {format_bytes(tree_bytes)} each need about "
             f"{format_bytes(needed)} to be held and used, but this process has "
-            f"{format_bytes(free)} free. Any one of these makes the forest fit: "
+            f"{format_bytes(free)} free. Keep the trees in a folder with store=, or use any of "
             f"n_estimators={max(self._n_trees * free // needed, 1)}, "
             f"max_leaf_nodes={most_leaves}, "
             f"min_samples_leaf={-(-int(tree.leaf_rows.sum(dtype='int64')) // most_leaves)}, or "

@@ -28,6 +28,14 @@ def load_word(code: Code) -> Any:
     return code.load(0, _index(code, 1), I32)
 
 
+@_intrinsic(lambda octets, at: types.none)
+def prefetch(code: Code) -> None:
+    pointer = code.pointer(0, _index(code, 1), ir.IntType(8))
+    declared = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(code.builder.module, declared, "llvm.prefetch.p0")
+    code.builder.call(function, [pointer, I32(0), I32(3), I32(1)])
+
+
 @_intrinsic(lambda table, at: VectorType(types.int64, 4))
 def load_four(code: Code) -> Any:
     return code.load(0, _index(code, 1), _FOUR_INTS)

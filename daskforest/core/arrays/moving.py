@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from daskforest.core.arrays.intrinsics import bits_between, load_word, partition_eight, population
+from daskforest.core.arrays.intrinsics import (
+    bits_between,
+    load_word,
+    partition_eight,
+    population,
+    prefetch,
+)
 from daskforest.core.jit import Index, compiled_as, step, subroutine
 
 U = np.uint64
+_CACHE_BYTES = 2**23
 _TILE = 256  # records that stay in the fastest cache while each of their fields is read
 
 
@@ -50,10 +57,25 @@ def _read_side_by_side(source: tuple, first: int, count: int, rows: tuple, out: 
             targets[3][i] = load_word(sources[3], at) & masks[3]
 
 
+@step
+def _ask_for_tile(source: tuple, rows: tuple) -> None:
+    """With nothing else in the loop, far more cache misses overlap."""
+    octets, stride, fields, wanted = source
+    first = last = fields[wanted[0]].offset
+    for j in range(U(len(wanted))):
+        first, last = min(first, fields[wanted[j]].offset), max(last, fields[wanted[j]].offset)
+    records, start, stop = rows
+    for i in range(U(start), U(stop)):
+        prefetch(octets, records[i] * U(stride) + first)
+        prefetch(octets, records[i] * U(stride) + last)
+
+
 @subroutine
 def _read_tiles(source: tuple, n_wanted: int, records: np.ndarray, out: np.ndarray) -> None:
     for start in range(0, len(records), _TILE):
         rows = records, start, min(start + _TILE, len(records))
+        if len(records) * source[1] > _CACHE_BYTES:
+            _ask_for_tile(source, rows)
         for first in range(0, n_wanted, 4):  # a loop is compiled for each count
             if n_wanted - first > 3:
                 _read_side_by_side(source, first, 4, rows, out)

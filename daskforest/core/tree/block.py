@@ -41,6 +41,9 @@ class Block:
         X = self.X.take(rows, axis=0) if isinstance(self.X, np.ndarray) else self.X[rows]
         return Block(X, self.fields, self.codes.take(rows, axis=0), self.y.take(rows, axis=1))
 
+    def part(self, rows: slice) -> "Block":
+        return Block(self.X[rows], self.fields, self.codes[rows], self.y[:, rows])
+
     def _table(self) -> Table:
         X = self.X
         if not isinstance(X, np.ndarray):
@@ -55,8 +58,6 @@ class Block:
 
 def join_blocks(blocks: Sequence[Block]) -> Block:
     first = blocks[0]
-    if len(blocks) == 1:
-        return first
     if isinstance(first.X, np.ndarray):
         X = np.concatenate([block.X for block in blocks])
     else:

@@ -30,7 +30,9 @@ from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_spl
 from daskforest.core.tree.stopping import Rules, is_worth_it, may_split
 
 U = np.uint64
-MAX_ROWS = 2**16  # of a node that is grown in one go; its working space then stays in cache
+# A node is grown in one go if it has at most this many rows, or this share of the table's. More
+# would save passes over the table, but a thread's working space takes about 100 bytes a row.
+MAX_ROWS, MAX_SHARE = 2**17, 1 / 6
 BATCH_ROWS = 2**17  # small trees grow several to a call, since Python holds the GIL in between
 _OUTPUT_BATCH = 2**16  # nodes or values that are worth the cost of taking them out
 
@@ -52,8 +54,7 @@ class Grower:
 
     def __init__(self, recipe: Recipe, max_rows: int | None = None) -> None:
         settings, shape = recipe.settings, recipe.shape
-        if max_rows is None:
-            max_rows = min(shape.n_rows, MAX_ROWS) if recipe.search.adds_up_blocks else shape.n_rows
+        max_rows = max_rows or _max_rows(recipe)
         self.recipe = recipe
         self.max_rows: int = max_rows
         criterion: Any = recipe.criterion.create(settings, shape.n_outputs, max_rows)
@@ -126,6 +127,13 @@ class Grower:
         taken = self.output().compact()
         self.work.ends[:] = 0
         return taken
+
+
+def _max_rows(recipe: Recipe) -> int:
+    n_rows = recipe.shape.n_rows
+    if not recipe.search.adds_up_blocks:
+        return n_rows
+    return min(n_rows, max(MAX_ROWS, min(int(MAX_SHARE * n_rows), 8 * MAX_ROWS)))
 
 
 class GrowerPool:

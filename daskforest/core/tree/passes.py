@@ -155,7 +155,7 @@ class OpenBins(NamedTuple):
 
 @dataclass(frozen=True)
 class OpenRows(Question):
-    """For each set of open bins, a list of pieces (ranks, weights, targets) of the rows in them."""
+    """For each set of open bins, the (ranks, weights, targets) of the rows in them."""
 
     wanted: list[OpenBins]
 
@@ -166,11 +166,15 @@ class OpenRows(Question):
             search.is_open[bins] = 1
             found = search.open_rows[: grower.run(_list_open_rows, view, n, drawn.copy())]
             ranks = search.open_ranks[: len(found)].copy()
-            pieces.append([(ranks, weights[0].take(found), view.y.take(ids[0].take(found), 1))])
+            pieces.append((ranks, weights[0].take(found), view.y.take(ids[0].take(found), 1)))
         return tuple(pieces)
 
     def merges(self, recipe: Recipe) -> Iterable[Callable]:
-        return [add] * len(self.wanted)
+        return [_join_rows] * len(self.wanted)
+
+
+def _join_rows(a: tuple, b: tuple) -> tuple:
+    return tuple(np.concatenate(pair, axis=-1) for pair in zip(a, b, strict=True))
 
 
 def _list_open_rows(work: Workspace, view: BlockView, n: int, drawn: np.ndarray) -> int:

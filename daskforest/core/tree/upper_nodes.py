@@ -230,9 +230,8 @@ class UpperNodes:
         return OpenRows(wanted)
 
     def _after_open_rows(
-        self, grower: Grower, search: _Search, wanted: list[OpenBins], answer: Answer
+        self, grower: Grower, search: _Search, wanted: list[OpenBins], found: Answer
     ) -> Question:
-        found = [[np.hstack(part) for part in zip(*pieces, strict=True)] for pieces in answer]
         n_most = max(len(ranks) for ranks, _, _ in found)
         roomy = grower if n_most <= grower.max_rows else Grower(grower.recipe, n_most)
         parts, rows, scored = roomy.work.parts, roomy.work.rows, None
