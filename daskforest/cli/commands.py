@@ -22,6 +22,8 @@ def _separator(context: click.Context, option: click.Parameter, text: str | None
 
 FILE = click.Path(exists=True, dir_okay=False)
 JSON = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+EVENT = click.option("--event", metavar="COLUMN", help="Survival: 1 for an event, 0 if censored.")
+TASKS = "classification", "regression", "survival", "causal", "isolation"
 # The library's messages about text do not know the command's options.
 UNREAD_TEXT = "in two ways|is not read as one|is not of the form"
 TEXT_OPTIONS = "See --date-format, --decimal, --thousands, --missing and train's --categorical."
@@ -94,12 +96,12 @@ def daskforest() -> None:
 
 @daskforest.command(cls=TrainCommand)
 @click.argument("data")
-@click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
+@click.option("--target", metavar="COLUMN", help="The column to predict. For survival: the time.")
+@EVENT
+@click.option("--treatment", metavar="COLUMN", help="Learn this column's effect on the target.")
 @click.option("--output", metavar="MODEL", help="Where to save the model.")
 @click.option("--store", metavar="FOLDER", help="Keep the trees here as they grow. It can resume.")
-@click.option(
-    "--task", type=click.Choice(["classification", "regression"]), help="Default: inferred."
-)
+@click.option("--task", type=click.Choice(TASKS), help="Default: inferred, but for isolation.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Not a feature. Repeatable.")
 @click.option("--include", multiple=True, metavar="COLUMN", help="A feature, though named id.")
 @click.option("--categorical", multiple=True, metavar="COLUMN", help="Read as text. Repeatable.")
@@ -114,6 +116,8 @@ def train(**options: Any) -> None:
     Every parameter of the estimators is an option too, such as --n-estimators 500 or
     --max-features sqrt. --seed is short for --random-state.
     """
+    if options["target"] is None and options["task"] != "isolation":
+        raise click.UsageError("Missing option '--target'.")
     if not (options["output"] or options["store"]):
         raise click.UsageError("Missing option '--output' or '--store'.")
     from daskforest.cli.training import train
@@ -139,6 +143,7 @@ def predict(**options: Any) -> None:
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data")
 @click.option("--target", metavar="COLUMN", help="Default: the column that was trained on.")
+@EVENT
 @reads_table
 def evaluate(**options: Any) -> None:
     """Score a model on the labelled rows of DATA."""

@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from daskforest.estimators.base import BaseForest
+from daskforest.cli.parameters import task_of
+from daskforest.estimators.any_forest import AnyForest
 from daskforest.io.model_file import load
 from daskforest.storage.forest import leaf_counts, size_of
 from daskforest.tables.schema import Schema
 
 TOP_FEATURES = 10
+METRICS = {"classification": "accuracy", "regression": "r2", "survival": "concordance"}
 
 
 def load_forest(path: str) -> Any:
     model = load(path)
-    if not isinstance(model, BaseForest):
+    if not isinstance(model, AnyForest):
         raise ValueError(f"{path} holds a {type(model).__name__}, which only Python can use")
     return model
 
@@ -25,14 +27,10 @@ def describe(model: Any) -> dict[str, Any]:
     schema, target, forest = fitted.schema, fitted.target, fitted.forest
     names = schema.column_names
     classes = [each.tolist() for each in target.classes]
-    importances, defaults = model.feature_importances_, type(model)().get_params()
-    top = np.argsort(-importances, kind="stable")[:TOP_FEATURES]
-    metric = (
-        model.oob_score if isinstance(model.oob_score, str) else "accuracy" if classes else "r2"
-    )
+    defaults = type(model)().get_params()
     return {
         "estimator": type(model).__name__,
-        "task": "classification" if classes else "regression",
+        "task": task_of(model),
         "target": _only(target.names),
         "classes": _only(classes),
         "rows": fitted.sample_record and fitted.sample_record.n_rows,
@@ -47,9 +45,23 @@ def describe(model: Any) -> dict[str, Any]:
         "nodes": 2 * sum(leaf_counts(forest)) - len(forest),
         "memory": format_bytes(size_of(forest)),
         "plan": str(fitted.plan),
-        f"out_of_bag_{metric}": fitted.oob_score,
-        "top_features": {names[at]: float(importances[at]) for at in top},
+        **_findings(model),
     }
+
+
+def _findings(model: Any) -> dict[str, Any]:
+    task, names = task_of(model), model.fitted_.schema.column_names
+    if task == "isolation":
+        return {"rows_per_tree": model.max_samples_, "outliers_score_below": model.offset_}
+    if task == "causal":
+        effect, standard_error = model.average_effect()
+        found = {"average_effect": effect, "standard_error": standard_error}
+    else:
+        metric = model.oob_score if isinstance(model.oob_score, str) else METRICS[task]
+        found = {f"out_of_bag_{metric}": model.fitted_.oob_score}
+    importances = model.feature_importances_
+    top = np.argsort(-importances, kind="stable")[:TOP_FEATURES]
+    return found | {"top_features": {names[at]: float(importances[at]) for at in top}}
 
 
 def _only(by_output: Any) -> Any:

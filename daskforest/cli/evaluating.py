@@ -1,17 +1,23 @@
-"""`daskforest evaluate`. Scores are summed block by block, so no row is kept."""
+"""`daskforest evaluate`. Scores are summed block by block, so that rows need not be kept."""
 
 import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskforest.cli.readings import later_readings
+from daskforest.cli.parameters import task_of
+from daskforest.cli.readings import later_readings, target_reading
 from daskforest.cli.report import say
 from daskforest.cli.scoring import open_model, score_blocks
 from daskforest.cli.shaping import has_label, respell
+from daskforest.cli.spelling import AS_IS
+from daskforest.cli.survey import survey
 from daskforest.cli.table import Table
+from daskforest.core.analysis.survival import Outcomes
+from daskforest.tables.survival import events_and_times
 from daskforest.tables.text import ISO, PLAIN
 
 
@@ -69,23 +75,63 @@ class RegressionScores:
         }
 
 
-def evaluate(table: Table, model_path: str, target: str | None) -> dict[str, Any]:
-    model, table = open_model(model_path, table)
-    trained = model.fitted_.target
-    if trained.n_outputs > 1:
-        raise ValueError("evaluate scores one target, but this model has several: use predict")
-    if target is None and not trained.names:
-        raise ValueError("the model does not know its target's name: pass --target")
-    [target] = table.find(trained.names if target is None else [target])
+class SurvivalScores:
+    """Concordance compares every pair of rows, so three numbers of each are kept."""
 
-    scores = ClassScores(trained.classes[0]) if trained.classes else RegressionScores()
+    format = PLAIN
+
+    def __init__(self) -> None:
+        self.blocks: list[tuple] = []
+
+    def add(self, events: pa.Array, labels: pa.Array, values: np.ndarray) -> None:
+        y = pd.DataFrame({"event": events.to_pandas(), "time": labels.to_pandas()})
+        self.blocks.append((*events_and_times(y), values[:, 0]))
+
+    def report(self) -> dict[str, float]:
+        events, times, risks = map(np.concatenate, zip(*self.blocks, strict=True))
+        return {
+            "events": int(events.sum()),
+            "concordance": Outcomes.of(events, times).concordance(risks),
+        }
+
+
+def evaluate(
+    table: Table, model_path: str, target: str | None, event: str | None
+) -> dict[str, Any]:
+    model, table = open_model(model_path, table)
+    trained, task = model.fitted_.target, task_of(model)
+    if task in ("causal", "isolation"):
+        raise ValueError(
+            f"evaluate does not apply to {type(model).__name__}, which predicts no column of "
+            "DATA: use predict"
+        )
+    if event is not None and task != "survival":
+        raise ValueError(f"--event does not apply to {task}")
+    given = {"--event": event, "--target": target} if task == "survival" else {"--target": target}
+    if trained.n_outputs > len(given):
+        raise ValueError("evaluate scores one target, but this model has several: use predict")
+    if None in given.values() and not trained.names:
+        raise ValueError(f"the model does not know its target's name: pass {' and '.join(given)}")
+    names = [trained.names[at] if name is None else name for at, name in enumerate(given.values())]
+    *events, target = table.find(names)
+
+    scores: Any = SurvivalScores() if events else RegressionScores()
+    scores = ClassScores(trained.classes[0]) if trained.classes else scores
     n_rows = n_labelled = 0
-    [request] = later_readings(table, {target: scores.format}).items()
-    for values, [labels] in score_blocks(model, table, [request]):
+    requests = [(name, _event_reading(table, name)) for name in events]
+    requests += later_readings(table, {target: scores.format}).items()
+    for values, columns in score_blocks(model, table, requests):
+        labels = columns[-1]
         labelled = np.asarray(has_label(labels))
         n_rows, n_labelled = n_rows + len(labels), n_labelled + int(labelled.sum())
         if labelled.any():
-            scores.add(labels.filter(labelled), values[labelled])
+            scores.add(*(column.filter(labelled) for column in columns), values[labelled])
     if not n_labelled:
         raise ValueError(f"no row has a value for {target!r}")
     return {"rows": n_labelled, "rows_without_label": n_rows - n_labelled, **scores.report()}
+
+
+def _event_reading(table: Table, name: str) -> str:
+    if not table.is_csv:
+        return AS_IS
+    return target_reading(table.spelling, name, survey(table, [name])[name], is_quantity=True)

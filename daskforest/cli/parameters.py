@@ -12,6 +12,9 @@ ESTIMATORS = {
     ("classification", True): estimators.ExtraTreesClassifier,
     ("regression", False): estimators.RandomForestRegressor,
     ("regression", True): estimators.ExtraTreesRegressor,
+    ("survival", False): estimators.RandomSurvivalForest,
+    ("causal", False): estimators.CausalForest,
+    ("isolation", False): estimators.IsolationForest,
 }
 WORDS = {"true": True, "false": False, "none": None}
 
@@ -27,13 +30,21 @@ def estimator_options() -> list[click.Option]:
 
 
 def make_estimator(task: str, extra_trees: bool, options: dict[str, str | None]) -> Any:
+    if (task, extra_trees) not in ESTIMATORS:
+        raise ValueError(f"--extra-trees does not apply to {task}")
     model = ESTIMATORS[task, extra_trees]()
     given = {name: _value(text) for name, text in options.items() if text is not None}
     if foreign := given.keys() - model.get_params().keys():
         raise ValueError(f"{_flag(min(foreign))} does not apply to {task}; see also --task")
     model.set_params(**given)
+    if "oob_score" not in model.get_params():
+        return model
     leaves_rows_out = model.bootstrap and (model.replace or model.max_samples is not None)
     return model.set_params(oob_score=given.get("oob_score", leaves_rows_out))
+
+
+def task_of(model: Any) -> str:
+    return next(task for (task, _), kind in ESTIMATORS.items() if isinstance(model, kind))
 
 
 def _flag(name: str) -> str:

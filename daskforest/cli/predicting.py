@@ -14,6 +14,7 @@ from daskforest.cli.parquet_blocks import TEXT_TYPES
 from daskforest.cli.scoring import open_model, score_blocks
 from daskforest.cli.spelling import VERBATIM
 from daskforest.cli.table import Table
+from daskforest.estimators.base import BaseForest
 from daskforest.storage.atomic import replacing
 from daskforest.tables.targets import Target
 
@@ -32,8 +33,13 @@ def predict(
     kept = list(dict.fromkeys(table.find(keep)))
     target = model.fitted_.target
     if probabilities and not target.classes:
-        raise ValueError("--probabilities needs a classifier, but this model is a regressor")
-    names = [*kept, *_column_names(target, probabilities)]
+        raise ValueError(
+            f"--probabilities needs a classifier, but this is a {type(model).__name__}"
+        )
+    if isinstance(model, BaseForest):
+        names = [*kept, *_column_names(target, probabilities)]
+    else:
+        names = [*kept, *model._prediction_columns()[0]]
     if clashes := set(kept).intersection(names[len(kept) :]):
         raise ValueError(f"cannot keep {min(clashes)!r}: the output has a column of that name")
 

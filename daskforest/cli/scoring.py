@@ -16,7 +16,7 @@ from daskforest.cli.readings import later_readings
 from daskforest.cli.report import say
 from daskforest.cli.shaping import beside_extras, encode_features, scoring_rows
 from daskforest.cli.table import Request, Table
-from daskforest.graph.mapping import map_forest, sum_values
+from daskforest.graph.mapping import map_forest
 from daskforest.graph.progress import Progress
 from daskforest.graph.workers import active_client
 from daskforest.tables.columns import NUMBER
@@ -33,7 +33,7 @@ def open_model(path: str, table: Table) -> tuple[Any, Table]:
 def score_blocks(
     model: Any, table: Table, extras: list[Request]
 ) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
-    """For each block, the forest's mean values and the extra columns."""
+    """For each block, the values of the model's `_prediction_columns` and the extra columns."""
     schema, forest = model.fitted_.schema, model.fitted_.forest
     features = _feature_columns(table, schema, {name for name, _ in extras})
     wanted = {}
@@ -44,11 +44,11 @@ def score_blocks(
         )
     requests = [*later_readings(table, wanted).items(), *extras]
     frame = table.frame(requests, partial(scoring_rows, features, schema.categories))
-    encode, finish = partial(encode_features, schema), partial(beside_extras, len(features))
-    meta = finish(np.empty((0, forest.width)), frame._meta)
-    parts = map_forest(
-        sum_values, forest, frame, encode=encode, finish=finish, meta=meta
-    ).to_delayed()
+    names, walk, to_values = model._prediction_columns()
+    encode, width = partial(encode_features, schema), len(names)
+    finish = partial(beside_extras, len(features), to_values)
+    meta = beside_extras(len(features), np.asarray, np.empty((0, width)), frame._meta)
+    parts = map_forest(walk, forest, frame, encode=encode, finish=finish, meta=meta).to_delayed()
 
     if client := active_client():
         parts = client.persist(parts)  # the workers run ahead, and spill what is not yet wanted
@@ -56,10 +56,10 @@ def score_blocks(
     with Progress("Predicting", len(parts), "block") as progress:
         for first in range(0, len(parts), CPU_COUNT):
             for block in dask.compute(*parts[first : first + CPU_COUNT]):
-                *columns, unseen = (pa.array(block[c]) for c in block.columns[forest.width :])
+                *columns, unseen = (pa.array(block[c]) for c in block.columns[width:])
                 if len(unseen := unseen.drop_null()):
                     n_unseen, example = n_unseen + len(unseen), example or unseen[0].as_py()
-                yield block.iloc[:, : forest.width].to_numpy() / len(forest), columns
+                yield block.iloc[:, :width].to_numpy(), columns
                 progress.advance()
     if n_unseen:
         say(

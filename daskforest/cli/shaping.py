@@ -1,5 +1,7 @@
 """What tasks do to a block's columns between reading them and handing them to a model."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,11 +16,13 @@ def has_label(labels: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def training_rows(
-    names: list[str], is_csv: bool, whole_labels: bool, columns: list[pa.ChunkedArray]
+    names: list[str], is_csv: bool, whole_labels: bool | None, columns: list[pa.ChunkedArray]
 ) -> pa.Table:
-    """The rows that have a label, which is the first column."""
+    """The rows that have a label, which is the first column. With None, there are no labels."""
     if is_csv:
         columns = [tidy(column) if column.type == pa.string() else column for column in columns]
+    if whole_labels is None:
+        return pa.table(columns, names)
     if pa.types.is_dictionary(columns[0].type):
         columns[0] = columns[0].cast(columns[0].type.value_type)
     table = pa.table(columns, names)
@@ -44,9 +48,11 @@ def encode_features(schema: Schema, block: pd.DataFrame) -> np.ndarray:
     return schema.encode(block.iloc[:, : schema.n_features])
 
 
-def beside_extras(n_features: int, sums: np.ndarray, block: pd.DataFrame) -> pd.DataFrame:
-    sums_frame = pd.DataFrame(sums, block.index, copy=False).add_prefix("sum")
-    return pd.concat([sums_frame, block.iloc[:, n_features:]], axis=1)
+def beside_extras(
+    n_features: int, finish: Callable, sums: np.ndarray, block: pd.DataFrame
+) -> pd.DataFrame:
+    values = pd.DataFrame(finish(sums), block.index, copy=False).add_prefix("value")
+    return pd.concat([values, block.iloc[:, n_features:]], axis=1)
 
 
 def respell(text: pa.ChunkedArray, known: pa.Array) -> pa.ChunkedArray:

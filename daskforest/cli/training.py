@@ -33,7 +33,9 @@ MOST_INFERRED_CLASSES = 30  # among whole numbers; text and true/false are alway
 
 def train(
     table: Table,
-    target: str,
+    target: str | None,
+    event: str | None,
+    treatment: str | None,
     output: str | None,
     store: str | None,
     task: str | None,
@@ -48,9 +50,13 @@ def train(
     if output:
         table.refuse_to_overwrite(output)
         check_writable(output)  # now, not after an hour of training
-    given = {"y": target, "sample_weight": weights, "groups": groups}
+    task = _task_of_options(task, target, event, treatment, groups)
+    given = {"y": target, "event": event, "treatment": treatment}
+    given |= {"sample_weight": weights, "groups": groups}
     roles = {role: table.find([name])[0] for role, name in given.items() if name is not None}
-    target, ignored = roles["y"], {*table.find(ignore), *roles.values()}
+    target, ignored = roles.get("y"), {*table.find(ignore), *roles.values()}
+    if target is not None and target in (roles.get("event"), roles.get("treatment")):
+        raise ValueError(f"{target!r} cannot be the target and also the event or the treatment")
     if unnamed := table.unnamed - ignored:
         say(
             "note", f"a column without a name, such as a saved index, is left out: {min(unnamed)!r}"
@@ -59,40 +65,70 @@ def train(
     as_text = {*table.find(categorical), roles.get("groups")}
 
     names = list(dict.fromkeys([*roles.values(), *features]))
-    summaries = survey(table, [n for n in names if n == target or _needs_survey(table, n)])
+    # The first is the target, if there is one. Its survey also counts the rows.
+    summaries = survey(table, [n for n in names if n == names[0] or _needs_survey(table, n)])
     features = _without_row_numbers(features, summaries, {*table.find(include), *as_text})
     if not features:
-        raise ValueError(f"{table.paths[0]} has no column to learn {target!r} from")
-    if table.head(target, AS_IS).type == pa.binary():  # as some writers store text
+        goal = "" if target is None else f" {target!r}"
+        raise ValueError(f"{table.paths[0]} has no column to learn{goal} from")
+    if (
+        target is not None and table.head(target, AS_IS).type == pa.binary()
+    ):  # as some writers store text
         as_text.add(target)
     readings = {}
     for name in dict.fromkeys([*roles.values(), *features]):
         if name in as_text or not table.is_csv:
             readings[name] = CATEGORY if name in as_text else AS_IS
         elif name in roles.values():
-            is_quantity = name != target or task == "regression"
+            is_quantity = name != target or task not in (None, "classification")
             readings[name] = target_reading(table.spelling, name, summaries[name], is_quantity)
         else:
             readings[name] = feature_reading(table.spelling, name, summaries[name])
 
-    labels = summaries[target]
-    some_labels = table.convert(pa.chunked_array([labels.extremes]), target, readings[target])
-    task = _settle_task(task, target, labels, some_labels.drop_null().unique())
-    model = make_estimator(task, extra_trees, parameters).set_params(store=store)
+    labels, whole_labels = summaries[names[0]], None
+    if target is not None:
+        some_labels = table.convert(pa.chunked_array([labels.extremes]), target, readings[target])
+        task = _settle_task(task, target, labels, some_labels.drop_null().unique())
+        whole_labels = task == "classification" and _are_whole(some_labels)
+    model = make_estimator(str(task), extra_trees, parameters | {"store": store and repr(store)})
     if named := [name for name in features if name in as_text]:
         others = model.categorical_features
         others = others if isinstance(others, list | tuple) else ()  # else None or "from_dtype"
         model.set_params(categorical_features=[*others, *named])
-    whole_labels = task == "classification" and _are_whole(some_labels)
     shape = partial(training_rows, list(readings), table.is_csv, whole_labels)
     with ExitStack() as stack:
-        frame = _place(table.frame(list(readings.items()), shape), labels.n_values, stack)
-        model.fit(frame[features], **{role: frame[name] for role, name in roles.items()})
+        n_rows = labels.n_rows if target is None else labels.n_values
+        frame = _place(table.frame(list(readings.items()), shape), n_rows, stack)
+        columns = {role: frame[name] for role, name in roles.items()}
+        if columns.pop("event", None) is not None:
+            columns["y"] = frame[[roles["event"], target]]
+        model.fit(frame[features], **columns)
         _keep_spelling(model, table, [readings[name] for name in features])
         if output:
             save(model, output)
     report = describe(model)
     return report | {"rows_without_label": labels.n_rows - report["rows"], "model": output or store}
+
+
+def _task_of_options(
+    task: str | None,
+    target: str | None,
+    event: str | None,
+    treatment: str | None,
+    groups: str | None,
+) -> str | None:
+    """The task, unless only the target's values can tell it."""
+    for flag, column, its_task in (
+        ("--event", event, "survival"),
+        ("--treatment", treatment, "causal"),
+    ):
+        if column is not None and (task := task or its_task) != its_task:
+            raise ValueError(f"{flag} does not apply to {task}")
+        if column is None and task == its_task:
+            raise ValueError(f"--task {task} needs {flag}")
+    if task == "isolation" and (target, groups) != (None, None):
+        raise ValueError("isolation takes no --target or --groups; --ignore leaves a column out")
+    return task
 
 
 def _keep_spelling(model: Any, table: Table, readings: list[str]) -> None:
@@ -134,9 +170,11 @@ def _settle_task(task: str | None, target: str, labels: Summary, distinct: pa.Ar
             f"no row has a value for {target!r}" if labels.n_rows else "DATA has no rows"
         )
     is_text = distinct.type in TEXT_TYPES
-    if types.is_temporal(distinct.type) or (task == "regression" and is_text):
+    of_numbers = None if task == "classification" else task
+    if types.is_temporal(distinct.type) or (of_numbers and is_text):
         raise ValueError(
-            f"{target!r} holds {'text' if is_text else 'times'}: regression needs numbers, and "
+            f"{target!r} holds {'text' if is_text else 'times'}: "
+            f"{of_numbers or 'regression'} needs numbers, and "
             "classification needs text (see --categorical), whole numbers or true and false"
         )
     if task is None:

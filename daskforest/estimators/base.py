@@ -1,5 +1,6 @@
 """The methods of the forests: those of all four, of the classifiers and of the regressors."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -14,9 +15,10 @@ from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.per_tree import PerTreeMixin
 from daskforest.estimators.prediction import map_rows, predict_beside
 from daskforest.estimators.quantiles import QuantileMixin
+from daskforest.estimators.summary import output_names
 from daskforest.estimators.training import Training, fit_forest
 from daskforest.graph.blocks import is_lazy
-from daskforest.graph.mapping import sum_values
+from daskforest.graph.mapping import Walk, sum_values
 from daskforest.tables import outputs
 from daskforest.tables.rasters import is_raster
 from daskforest.tables.scores import in_safe_units
@@ -49,6 +51,10 @@ class BaseForest(SklearnTrees, PerTreeMixin, MultiOutputMixin, AnyForest):
     store: Any = None
 
     _tools: ClassVar[None] = None
+
+    def _prediction_columns(self) -> tuple[list[str], Walk, Callable]:
+        means = partial(outputs.probabilities, slice(None), len(self))
+        return output_names(self._fitted.target), sum_values, means
 
     def _finish_fit(self, training: Training, fitted: Fitted, with_intervals: bool) -> Fitted:
         return training.add_out_of_bag(self, fitted, with_intervals)
