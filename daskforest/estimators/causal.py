@@ -58,7 +58,7 @@ class CausalForest(AnyForest):
     _: KW_ONLY
     max_depth: int | None = None
     min_samples_leaf: int | float = 5
-    max_features: int | float | str | None = 0.7
+    max_features: int | float | str | None = 1.0
     n_jobs: int | None = None
     random_state: Any = None
     verbose: int = 0
@@ -145,7 +145,8 @@ class CausalForest(AnyForest):
     def predict_interval(self, X: Any, coverage: float = 0.95) -> Any:
         """Give a confidence interval for each effect that `predict` estimates.
 
-        It allows for the chance in the sample, but not for the forest's smoothing.
+        It allows for the chance in the sample, and reaches further on the side from which the
+        forest's smoothing has pulled the estimate.
 
         Parameters
         ----------

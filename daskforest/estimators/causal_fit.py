@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.analysis.effects import EffectScale
+from daskforest.core.analysis.effects import solve
 from daskforest.core.tree.criteria.causal import moments_of
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.seeds import derive_seed
@@ -83,7 +83,9 @@ def fit_causal(model: Any, training: Training) -> Fitted:
 
     slope = table.mean(residual_w * residual_y) / table.mean(residual_w**2)
     residual_y = residual_y - slope * residual_w
-    fitted, deviations = _grow_causal(model, table, residual_y, residual_w)
+    (y, leaf_y_unit), (w, leaf_w_unit) = _rescaled(table, residual_y), _rescaled(table, residual_w)
+    fitted, slopes = _grow_causal(model, table, y, w)
+    deviations = slopes * (leaf_y_unit / leaf_w_unit)
     known = np.nan_to_num(deviations)  # the overall slope stands in where no tree can say
     inverse_weights = residual_w / np.maximum(w_variance, LEAST_VARIANCE * overall)
     scores = known + inverse_weights * (residual_y - known * residual_w)
@@ -93,7 +95,7 @@ def fit_causal(model: Any, training: Training) -> Fitted:
     ]
     unit = y_unit / w_unit
     extras = {
-        "scale": np.array([slope, fitted.extras["unit"]]) * unit,
+        "scale": np.array([slope, leaf_y_unit / leaf_w_unit]) * unit,
         "averages": np.array(averages) * unit,
         "poor_overlap": np.array([table.mean(w_variance < POOR_VARIANCE * overall), cause]),
         "effects": (slope + deviations) * unit,
@@ -138,13 +140,14 @@ def _predict_out_of_bag(
 def _grow_causal(
     model: Any, table: _Table, y: np.ndarray, w: np.ndarray
 ) -> tuple[Fitted, np.ndarray]:
-    """The fit, with the unit of its slopes, and each row's out-of-bag slope."""
+    """The fit, and each row's out-of-bag slope. Both y and w lie within ±1."""
     training, data, sampling = table.training, table.training.data, table.training.sampling
-    (y, y_unit), (w, w_unit) = _rescaled(table, y), _rescaled(table, w)
     settings, targets = training.settings(model), data.amend(set_targets, np.column_stack([y, w]))
     causal = training.varied(targets, sampling, settings, training.seed)
     trees = causal.grow(settings, 0, model.n_estimators)
-    trees = fill_forest(data, sampling, trees, moments_of(y, w), table.weights)
-    fitted, scale = causal.finish(model, settings, trees), EffectScale(0.0, y_unit / w_unit)
-    slopes = scale.effects(1, data.mean_out_of_bag(fitted.forest, sampling))
-    return replace(fitted, extras={"unit": np.array(scale.unit)}), slopes
+    terms = moments_of(y, w)
+    trees = fill_forest(data, sampling, trees, terms, table.weights)
+    slopes = solve(data.mean_out_of_bag(Forest(trees), sampling))[0]
+    terms = np.column_stack([terms, w * w * np.nan_to_num(slopes)])
+    trees = fill_forest(data, sampling, trees, terms, table.weights)
+    return causal.finish(model, settings, trees), slopes

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from daskforest.core.tree.criteria.causal import N_MOMENTS
+from daskforest.core.analysis.effects import LEAF_WIDTH
 from daskforest.graph.rows import Rows
 from daskforest.tables.targets import LARGEST_TARGET, Target
 
@@ -23,7 +23,7 @@ class Outcome(Target):
 
     @property
     def width(self) -> int:
-        return N_MOMENTS
+        return LEAF_WIDTH
 
 
 def encode_treatment(block: Any) -> np.ndarray:

@@ -15,10 +15,17 @@ def fill_leaves(
 
     A leaf that none of them reaches takes the means of the nearest node above it that some do.
     """
-    is_split, sums = tree.is_split, np.zeros((tree.n_nodes, tree.width + 1))
+    is_split, width = tree.is_split, terms.shape[1]
+    sums = np.zeros((tree.n_nodes, 1 + width))
     _sum_nodes(np.flatnonzero(is_split), *map(read_only, (rows, leaves, terms, weights)), sums)
     at_leaves = sums[~is_split]
-    return replace(tree, value=(at_leaves[:, 1:] / at_leaves[:, :1]).ravel())
+    return replace(
+        tree,
+        width=width,
+        value_count=~is_split * np.uint8(width),
+        value_column=np.tile(np.arange(width, dtype=np.uint8), len(at_leaves)),
+        value=(at_leaves[:, 1:] / at_leaves[:, :1]).ravel(),
+    )
 
 
 @kernel
