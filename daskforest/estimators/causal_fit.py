@@ -72,7 +72,9 @@ def fit_causal(model: Any, training: Training) -> Fitted:
         low, high = (arms - w_mean) / w_unit
         w_variance = (expected_w - low) * (high - expected_w)
     else:
-        w_variance = _predict_out_of_bag(model, table, residual_w**2, CENTRING_LEAF, 3)[0]
+        w_variance, uneven_by = _predict_out_of_bag(model, table, residual_w**2, CENTRING_LEAF, 3)
+        if table.mean(residual_w**2) > POOR_VARIANCE * table.mean(w * w):
+            cause = uneven_by  # X tells the dose only in places
     overall = table.mean(w * w)
     if table.mean(residual_w**2) < 1e-12 * overall:
         raise ValueError(

@@ -73,10 +73,15 @@ def test_the_trees_of_a_bag_halve_the_same_rows_in_their_own_ways():
     sampling, seeds = Sampling(50, False, 101, 1.0, bag_size=4), tree_seeds(0, 0, 7, 4)
     sampler = Sampler(sampling, Population(101))
     roles = np.array([sampler.counts(seed) for seed in seeds])
-    assert [np.bincount(tree).tolist() for tree in roles] == [[51, 25, 25]] * 7
+    assert np.bincount(roles.ravel()) / roles.size == pytest.approx([0.5, 0.25, 0.25], abs=0.08)
     assert len(np.unique(roles[:4] > 0, axis=0)) == len(np.unique(roles[4:] > 0, axis=0)) == 1
     assert len(np.unique(roles > 0, axis=0)) == 2
     assert len(np.unique(roles == FILLING, axis=0)) == 7
     assert sampler.sample(seeds[0]).rows.tolist() == np.flatnonzero(roles[0] == SPLITTING).tolist()
     block = Sampler(sampling, Population(30, offset=60))
     assert block.counts(seeds[0]).tolist() == roles[0, 60:90].tolist()
+
+
+def test_even_two_rows_fill_both_roles():
+    sampler = Sampler(Sampling(1, False, 2, 1.0, bag_size=2), Population(2))
+    assert all(sorted(sampler.counts(seed)) == [SPLITTING, FILLING] for seed in range(50))

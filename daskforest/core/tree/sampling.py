@@ -6,8 +6,8 @@ group covers one. Draws are first shared among equal stripes of the line and the
 stripe, so a block replays only the stripes that it touches. A stratified sample has a line, and a
 number of draws, for each class.
 
-Honest trees draw without replacement, in little bags: the trees of one bag draw the same rows, and
-each halves them in its own way, into rows that choose its splits and rows that fill its leaves.
+Honest trees come in little bags. The trees of one bag draw the same half of the rows, by tossing
+coins. Each parts them in its own way, into rows that choose splits and rows that fill leaves.
 """
 
 import math
@@ -18,7 +18,7 @@ import numpy as np
 
 from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import kernel, step
-from daskforest.core.tree.seeds import HALVES, SAMPLE, U, derive, derive_seed, derive_seeds, uniform
+from daskforest.core.tree.seeds import ROLES, SAMPLE, U, derive, derive_seed, derive_seeds, uniform
 
 _DRAWS_PER_STRIPE = 2**14
 # Sums must stay exact in float64, with room for a heavy group that is drawn many times.
@@ -226,11 +226,13 @@ class Sampler:
             if stratum.start == stratum.stop:
                 continue
             seeds = derive_seeds(tree_seeds, _CLASS + number) if number else tree_seeds
-            if self.sampling.replace:
+            if self.sampling.bag_size:
+                _draw_roles(seeds, U(self.sampling.bag_size), stratum, counts)
+            elif self.sampling.replace:
                 n_stripes = min(stratum.n_draws // _DRAWS_PER_STRIPE + 1, stratum.size)
                 _draw_with_replacement(seeds, stratum, np.empty(n_stripes, np.int64), counts)
             else:
-                _draw_without_replacement(seeds, U(self.sampling.bag_size), stratum, counts)
+                _draw_without_replacement(seeds, stratum, counts)
 
 
 @kernel
@@ -263,11 +265,31 @@ def _draw_with_replacement(
 
 
 @kernel
-def _draw_without_replacement(
+def _draw_without_replacement(seeds: np.ndarray, stratum: _Stratum, counts: np.ndarray) -> None:
+    for tree in range(len(seeds)):
+        _draw_by_shuffling(seeds[tree], stratum, counts[tree])
+
+
+@kernel
+def _draw_roles(
     seeds: np.ndarray, bag_size: np.uint64, stratum: _Stratum, counts: np.ndarray
 ) -> None:
+    """The bag's coin draws a position, and the tree's gives its role. Two are sure of theirs."""
+    _, size, start, stop = stratum[:4]
     for tree in range(len(seeds)):
-        _draw_by_shuffling(seeds[tree], bag_size, stratum, counts[tree])
+        bag_seed = derive(seeds[tree] - seeds[tree] % bag_size, SAMPLE)
+        role_seed, member = derive(seeds[tree], ROLES), 0
+        first = int(uniform(bag_seed, size) * size)
+        second = (first + 1 + int(uniform(bag_seed, size + 1) * (size - 1))) % size
+        for position in range(start, stop):
+            is_drawn = np.int64(derive(bag_seed, position) >> U(63))
+            role = is_drawn * (SPLITTING + np.int64(derive(role_seed, position) >> U(63)))
+            if position in (first, second):
+                role = np.int64(SPLITTING if position == first else FILLING)
+            while len(stratum.ends) and stratum.ends[member] <= position:
+                member += 1
+            counts[tree, _row_of(stratum, member)] = role
+            member += 1
 
 
 @step
@@ -298,44 +320,25 @@ def _draw_by_stripes(
 
 
 @step
-def _draw_by_shuffling(
-    tree_seed: np.uint64, bag_size: np.uint64, stratum: _Stratum, counts: np.ndarray
-) -> None:
-    """A position is drawn if a shuffle puts it among the first. A second one halves those."""
+def _draw_by_shuffling(tree_seed: np.uint64, stratum: _Stratum, counts: np.ndarray) -> None:
+    """A position is drawn if a seeded shuffle (a Feistel network) puts it among the first."""
     n_draws, size, start, stop = stratum[:4]
-    seed = derive(tree_seed - tree_seed % max(bag_size, U(1)), SAMPLE)
-    halves_seed, member = derive(tree_seed, HALVES), 0
-    bits, halves_bits = _half_width(size), _half_width(n_draws)
-    for position in range(start, stop):
-        place = _shuffled(seed, position, size, bits)
-        count = int(place < n_draws)
-        if bag_size and count:
-            is_late = 2 * _shuffled(halves_seed, place, n_draws, halves_bits) >= n_draws
-            count = FILLING if is_late else SPLITTING
-        while len(stratum.ends) and stratum.ends[member] <= position:
-            member += 1
-        counts[_row_of(stratum, member)] = count
-        member += 1
-
-
-@step
-def _half_width(size: int) -> int:
-    bits = 3
+    seed, bits = derive(tree_seed, SAMPLE), 3
     while 4**bits < size:
         bits += 1
-    return bits
-
-
-@step
-def _shuffled(seed: np.uint64, place: int, size: int, bits: int) -> int:
-    """Where a seeded shuffle of `size` places, a Feistel network on 2 x `bits`, puts one."""
-    mask = (1 << bits) - 1
-    while True:  # places past the end are shuffled again
-        for turn in range(4):
-            noise = np.int64(derive(seed, (place & mask) * 4 + turn) >> U(1))
-            place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
-        if place < size:
-            return place
+    mask, member = 2**bits - 1, 0
+    for position in range(start, stop):
+        place = position
+        while True:  # places past the end are shuffled again
+            for turn in range(4):
+                noise = np.int64(derive(seed, (place & mask) * 4 + turn) >> U(1))
+                place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
+            if place < size:
+                break
+        while len(stratum.ends) and stratum.ends[member] <= position:
+            member += 1
+        counts[_row_of(stratum, member)] = place < n_draws
+        member += 1
 
 
 @step

@@ -36,7 +36,7 @@ def derive_seeds(seeds: Any, index: int) -> np.ndarray:
 
 
 # What a tree's seed is used for.
-SAMPLE, ROOT, CATEGORIES, HALVES, FEATURES = range(5)
+SAMPLE, ROOT, CATEGORIES, ROLES, FEATURES = range(5)
 # What a node's seed is used for, beyond indices below 2**32, which draw its features.
 RANDOM_THRESHOLD, CHILD = 2**32, 2**33
 
