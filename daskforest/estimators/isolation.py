@@ -56,7 +56,6 @@ class IsolationForest(OutlierMixin, AnyForest):
     date_parts: bool = True
 
     criterion = "isolation"
-    _random_splits: ClassVar[bool] = True
     _always_draws: ClassVar[bool] = True
     _options: ClassVar[dict] = ISOLATION_OPTIONS
     _target_type: ClassVar[type[Target]] = NoTarget

@@ -95,7 +95,7 @@ def test_concordance_counts_every_pair(seed):
 
 
 def isolation_tree(X, seed, max_rows=None, **options):
-    settings = TreeSettings("isolation", 1, max_depth=7, random_splits=True, **options)
+    settings = TreeSettings("isolation", 1, max_depth=7, **options)
     return grow(X, np.zeros(len(X)), settings, seed=seed, max_rows=max_rows)
 
 

@@ -10,7 +10,7 @@ from daskforest.core.tree.criteria.absolute_error import AbsoluteError, Medians,
 from daskforest.core.tree.criteria.base import Criterion
 from daskforest.core.tree.criteria.causal import Moments, TreatmentEffect
 from daskforest.core.tree.criteria.classes import Entropy, Gini
-from daskforest.core.tree.criteria.isolation import Isolation, PathLengths
+from daskforest.core.tree.criteria.isolation import IsolatingSplitter, Isolation, PathLengths
 from daskforest.core.tree.criteria.numbers import Poisson, SquaredError
 from daskforest.core.tree.criteria.survival import Hazards, LogRank
 from daskforest.core.tree.features import BestSplitter, RandomSplitter, Splitter
@@ -27,6 +27,7 @@ class Registration(NamedTuple):
     criterion: type[Criterion]
     leaves: type[LeafModel]
     search: type[HistogramSearch | SortedSearch] = HistogramSearch
+    splitter: Splitter | None = None  # if the settings have no say
 
 
 CRITERIA = {
@@ -37,7 +38,7 @@ CRITERIA = {
     "absolute_error": Registration(AbsoluteError, Medians, SortedSearch),
     "treatment_effect": Registration(TreatmentEffect, Moments),
     "log_rank": Registration(LogRank, Hazards),
-    "isolation": Registration(Isolation, PathLengths),
+    "isolation": Registration(Isolation, PathLengths, splitter=IsolatingSplitter()),
 }
 
 
@@ -64,6 +65,7 @@ class Recipe:
 
 
 def make_recipe(sampling: Sampling, settings: TreeSettings, shape: TableShape) -> Recipe:
-    criterion, leaves, search = CRITERIA[settings.criterion]
-    splitter = RandomSplitter() if settings.random_splits else BestSplitter()
+    criterion, leaves, search, splitter = CRITERIA[settings.criterion]
+    if splitter is None:
+        splitter = RandomSplitter() if settings.random_splits else BestSplitter()
     return Recipe(sampling, criterion, splitter, search, leaves, settings, shape)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from daskforest.core.arrays.vectors import Vector, floor, log
+from daskforest.core.arrays.vectors import Vector, log, maximum, vectorised, where
 from daskforest.core.jit import compiled_methods, step
 from daskforest.core.tree.criteria.numbers import HIGH, SquaredError, summarise_output
+from daskforest.core.tree.features import RandomSplitter
 from daskforest.core.tree.leaves import Entries, LeafModel
 from daskforest.core.tree.nodes import NodeRows, NodeStats, Record
 
@@ -18,8 +19,17 @@ def average_path_length(n_rows: int) -> float:
 
 
 @compiled_methods
+class IsolatingSplitter(RandomSplitter):
+    def rank(self, drawn: Record, values: np.ndarray, n: int, ranks: np.ndarray) -> None:
+        """Missing values join a side. Split off alone, they would all look like outliers."""
+        for i in vectorised(0, n):
+            side = where(values[i] <= drawn.threshold, 0, 1)
+            ranks[i] = where(values[i] == values[i], side, 1 - int(drawn.missing_left))
+
+
+@compiled_methods
 class Isolation(SquaredError):
-    """Its targets are zeros. It is meant for the random splitter, with one feature a node."""
+    """Its targets are zeros. A node draws one feature, and one threshold."""
 
     orders_at_random = True
 
@@ -28,9 +38,8 @@ class Isolation(SquaredError):
         self.summary[0, HIGH] = 1.0  # no node counts as pure
 
     def score(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
-        """Noise. All that is left to choose is where missing values go."""
-        mixed = w * 0.6180339887498949 + weight * 0.4142135623730951
-        return mixed - floor(mixed)
+        """All that is left to choose is where missing values go: to the larger side."""
+        return maximum(w, weight - w)
 
     def gain_unit(self, weight: float, scale: float) -> float:
         return 0.0
