@@ -32,7 +32,9 @@ def test_scores_tend_to_scikit_learns(parameters):
 
 def test_scikit_learns_checks():
     resampled = "a row of weight 2 is drawn otherwise than two rows are"
-    failing = {f"check_sample_weight_equivalence_on_{kind}_data": resampled for kind in ("dense", "sparse")}
+    failing = {
+        f"check_sample_weight_equivalence_on_{kind}_data": resampled for kind in ("dense", "sparse")
+    }
     check_estimator(IsolationForest(20), expected_failed_checks=failing, on_skip=None)
 
 
@@ -67,7 +69,9 @@ def test_both_plans_grow_the_same_trees(parameters):
 
 def test_dask_input_on_a_cluster(client):
     for local, lazy in (table, dd.from_pandas(table, 5)), (numbers, da.from_array(numbers, 500)):
-        one, other = (IsolationForest(9, contamination=0.1, random_state=0).fit(X) for X in (local, lazy))
+        one, other = (
+            IsolationForest(9, contamination=0.1, random_state=0).fit(X) for X in (local, lazy)
+        )
         assert (one.forest_.trees, one.offset_) == (other.forest_.trees, other.offset_)
         np.testing.assert_equal(np.asarray(other.predict(lazy).compute()), one.predict(local))
 

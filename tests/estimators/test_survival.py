@@ -57,7 +57,10 @@ def test_curves_are_the_means_of_the_leaves_estimates(model):
 
 def test_out_of_bag_risks_come_from_the_trees_that_did_not_draw_a_row(model):
     risks = np.column_stack(
-        [t.node_values()[at, 0] for t, at in zip(model.forest_.trees, model.apply(X).T, strict=True)]
+        [
+            t.node_values()[at, 0]
+            for t, at in zip(model.forest_.trees, model.apply(X).T, strict=True)
+        ]
     )
     for tree, drawn in enumerate(model.estimators_samples_):
         risks[drawn, tree] = np.nan
@@ -106,7 +109,9 @@ def test_dask_input_on_a_cluster(model, client):
     assert forest().fit(lazy_X, da.from_array(structured, 500)).forest_.trees == model.forest_.trees
     curves = fitted.predict_survival_function(lazy_X, [30, 90])
     assert list(curves.columns) == [30, 90]
-    np.testing.assert_equal(curves.compute().to_numpy(), model.predict_survival_function(X, [30, 90]))
+    np.testing.assert_equal(
+        curves.compute().to_numpy(), model.predict_survival_function(X, [30, 90])
+    )
     assert fitted.score(lazy_X, lazy_y) == model.score(X, y)
     found = oob_importance(fitted, lazy_X, lazy_y).importances
     with dask.config.set(scheduler="synchronous"):

@@ -326,19 +326,34 @@ def _draw_by_shuffling(tree_seed: np.uint64, stratum: _Stratum, counts: np.ndarr
     seed, bits = derive(tree_seed, SAMPLE), 3
     while 4**bits < size:
         bits += 1
-    mask, member = 2**bits - 1, 0
-    for position in range(start, stop):
-        place = position
-        while True:  # places past the end are shuffled again
-            for turn in range(4):
-                noise = np.int64(derive(seed, (place & mask) * 4 + turn) >> U(1))
-                place = (place & mask) << bits | (place >> bits ^ int(noise)) & mask
-            if place < size:
-                break
-        while len(stratum.ends) and stratum.ends[member] <= position:
-            member += 1
-        counts[_row_of(stratum, member)] = place < n_draws
-        member += 1
+    if n_draws < stop - start:  # it is quicker to ask where the first came from
+        for place in range(n_draws):
+            position = _shuffle(seed, place, size, bits, True)
+            if start <= position < stop:
+                counts[_row_of(stratum, _member_at(stratum, position))] = 1
+    else:
+        for position in range(start, stop):
+            place = _shuffle(seed, position, size, bits, False)
+            counts[_row_of(stratum, _member_at(stratum, position))] = place < n_draws
+
+
+@step
+def _shuffle(seed: np.uint64, place: int, size: int, bits: int, backwards: bool) -> int:
+    mask = (1 << bits) - 1
+    high, low = place >> bits, place & mask
+    while True:  # places past the end are shuffled again
+        for turn in range(4):
+            if backwards:
+                high, low = low ^ _noise(seed, high, 3 - turn) & mask, high
+            else:
+                high, low = low, high ^ _noise(seed, low, turn) & mask
+        if high << bits | low < size:
+            return high << bits | low
+
+
+@step
+def _noise(seed: np.uint64, half: int, turn: int) -> int:
+    return int(np.int64(derive(seed, half * 4 + turn) >> U(1)))
 
 
 @step
