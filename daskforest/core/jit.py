@@ -125,20 +125,20 @@ def compiled_for(function: Callable[..., Any], args: tuple) -> Callable[..., Any
             if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
                 _kernels[key] = np.errstate(all="ignore")(function)  # hashes overflow on purpose
             else:
-                with _collector_paused():
+                with _fewer_collections():
                     _kernels[key] = _compile(function, tuple(map(numba.typeof, args)))
     return _kernels[key]
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes so many objects that collecting them would take a fifth of its time."""
-    resume = gc.enable if gc.isenabled() else gc.disable
-    gc.disable()
+def _fewer_collections() -> Iterator[None]:
+    """Compiling makes so many objects that collecting them as usual takes a fifth of its time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and 50_000, 2, 1000)
     try:
         yield
     finally:
-        resume()
+        gc.set_threshold(*usual)
 
 
 class BoundKernels:

@@ -1,7 +1,7 @@
 """A quicker way to compile steps, on the versions of Numba that it is tested on.
 
-Numba optimises and assembles each callee, and again inside every caller above it. A step only ever
-runs inside a kernel, so leaving all that to the kernel compiles several times sooner. That takes
+Numba links, optimises and assembles each callee, and again inside every caller above it. A step only ever
+runs inside a kernel, so leaving all that to the kernel compiles sooner, in less memory. That takes
 Numba's internals. Other versions get the same kernels through its public API alone.
 """
 
@@ -21,10 +21,7 @@ def step_options() -> dict[str, Any]:
     from numba.core.compiler import Compiler
 
     class StepLibrary(JITCodeLibrary):
-        def _optimize_final_module(self) -> None:
-            pass
-
-        def _finalize_final_module(self) -> None:
+        def finalize(self) -> None:
             self._finalized = True
 
     class StepCompiler(Compiler):
@@ -36,7 +33,8 @@ def step_options() -> dict[str, Any]:
                 compiled = result.library.get_function(result.fndesc.llvm_func_name)
                 compiled.add_function_attribute("noinline")
             handle = object().__sizeof__  # Numba files each callee under a unique built-in function
-            self.state.targetctx.insert_user_function(handle, result.fndesc, [result.library])
+            libraries = list(dict.fromkeys([result.library, *result.library._linking_libraries]))
+            self.state.targetctx.insert_user_function(handle, result.fndesc, libraries)
             return result._replace(entry_point=handle)
 
     return {"pipeline_class": StepCompiler}

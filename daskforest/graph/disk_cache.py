@@ -22,21 +22,22 @@ from distributed.protocol import dask_deserialize, dask_serialize
 from daskforest.graph.tasks import Wrapped
 
 ALIGNMENT = 64
-_folders: dict[str, Path] = {}  # of the caches that are open in this process
+_caches: dict[str, "DiskCache"] = {}  # those that are open in this process
 _by_file: "WeakValueDictionary[str, OnDisk]" = WeakValueDictionary()
 
 
 def write_to_disk(cache: str, value: Any) -> Any:
     """Where the cache is not open, as on the client, the value stays as it is."""
-    return OnDisk(cache, value) if cache in _folders else value
+    return OnDisk(cache, value) if cache in _caches else value
 
 
 class OnDisk(Wrapped):
     """A value whose arrays are in a file, which lasts as long as this object does."""
 
     def __init__(self, cache: str, value: Any) -> None:
-        path = _folders[cache] / uuid4().hex
-        self.cache, self.file, self._size = cache, str(path), sizeof(value)
+        path = _caches[cache].folder / uuid4().hex
+        self.cache, self.file, size = cache, str(path), sizeof(value)
+        self._nominal_size = int(size * _caches[cache].size_share)
         _by_file[self.file] = self
         finalize(self, _remove, path)
         buffers: list[pickle.PickleBuffer] = []
@@ -50,13 +51,12 @@ class OnDisk(Wrapped):
                 file.write(b"\0")  # an empty file cannot be mapped
         except OSError as error:
             raise OSError(
-                f"A worker could not write {format_bytes(self._size)} to {path.parent}: {error}. "
+                f"A worker could not write {format_bytes(size)} to {path.parent}: {error}. "
                 "Give the workers a local_directory with more room."
             ) from None
 
     def __sizeof__(self) -> int:
-        """The true size, so that the scheduler does not move it lightly. Spilling it is free."""
-        return self._size
+        return self._nominal_size
 
     def __reduce__(self) -> tuple:
         return write_to_disk, (self.cache, self.unwrap())
@@ -68,16 +68,20 @@ class OnDisk(Wrapped):
 
 
 class DiskCache(WorkerPlugin):
-    """Gives one fit a folder on each worker, and keeps files alive while Dask has spilled them."""
+    """Gives one fit a folder on each worker, and keeps files alive while Dask has spilled them.
 
-    def __init__(self) -> None:
-        self.name = f"daskforest-{uuid4().hex}"
+    Values report `size_share` of their size. The scheduler refuses a task whose inputs exceed a
+    worker's memory, but would move them lightly if they seemed to have no size at all.
+    """
+
+    def __init__(self, size_share: float) -> None:
+        self.name, self.size_share = f"daskforest-{uuid4().hex}", size_share
 
     def setup(self, worker: Any) -> None:
-        self._values, self._folder = worker.data, Path(worker.local_directory, self.name)
+        self._values, self.folder = worker.data, Path(worker.local_directory, self.name)
         self._held: dict[Any, Any] = {}
-        self._folder.mkdir(exist_ok=True)
-        _folders[self.name] = self._folder
+        self.folder.mkdir(exist_ok=True)
+        _caches[self.name] = self
 
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
         if finish != "memory":
@@ -86,8 +90,8 @@ class DiskCache(WorkerPlugin):
             self._held[key] = self._values[key]
 
     def teardown(self, worker: Any) -> None:
-        _folders.pop(self.name, None)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        _caches.pop(self.name, None)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _remove(path: Path) -> None:
