@@ -1,8 +1,8 @@
 """A quicker way to compile steps, on the versions of Numba that it is tested on.
 
-Numba links, optimises and assembles each callee, and again inside every caller above it. A step only ever
-runs inside a kernel, so leaving all that to the kernel compiles sooner, in less memory. That takes
-Numba's internals. Other versions get the same kernels through its public API alone.
+Numba links, optimises and assembles each callee, and again inside every caller above it. A step
+only ever runs inside a kernel, so leaving all that to the kernel compiles sooner, in less memory.
+That takes Numba's internals. Other versions get the same kernels through its public API alone.
 """
 
 import os

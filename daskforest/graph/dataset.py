@@ -8,6 +8,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed
 from toolz import compose, identity
 
@@ -84,8 +85,8 @@ class Dataset:
         return self.blocks if self._amends is None else self._amends[0].feature_blocks
 
     def _keep_rows(self, function: Callable, calls: Iterable[Sequence]) -> list[Delayed]:
-        if self.runner.has_disk_cache:  # so that ranking reads only the columns that it needs
-            function = compose(Rows.by_column, function)
+        if self.runner.has_disk_cache:
+            function = compose(_for_disk, function)
         return self.runner.on_disk("rows", function, calls)
 
     @cached_property
@@ -280,6 +281,12 @@ class Dataset:
             bounds = np.cumsum([np.zeros(n_classes, np.int64), *sizes], axis=0)
             self._offsets[key] = list(map(tuple, bounds.tolist()))
         return self._offsets[key]
+
+
+def _for_disk(rows: Rows) -> Rows:
+    """By column, so that ranking reads only what it needs."""
+    pa.default_memory_pool().release_unused()  # Arrow hoards what reading the source has freed
+    return rows.by_column()
 
 
 def block_bounds(n_rows: int, n_features: int) -> list[int]:

@@ -18,6 +18,7 @@ from daskforest.graph import workers
 from daskforest.graph.plan import check_disk_room
 from daskforest.graph.progress import Progress
 from daskforest.graph.tasks import as_delayed, graph_of, share, tasks
+from daskforest.graph.watchdog import Watchdog
 
 # A local table is sent inside the graph on purpose, and once: see `share`.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
@@ -36,6 +37,8 @@ class Runner:
         self.client: Any = None
         self._n_jobs, self._lazy = n_jobs, lazy
         self._kept: dict[Any, Any] = {}  # futures, by key
+        self._awaited: list = []
+        self._watchdog: Watchdog | None = None
         self._exit_stack = ExitStack()
         self._cache_name, self.has_disk_cache = "", False
 
@@ -46,12 +49,20 @@ class Runner:
             from distributed import worker_client
 
             self.client = self._exit_stack.enter_context(worker_client())
+        if self.client is not None:
+            self._watchdog = Watchdog(self.client, self._cancel)
+            self._exit_stack.callback(self._watchdog.stop)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type | None, *_: object) -> None:
         with self._exit_stack:
             while self._kept:
                 self._kept.popitem()[1].release()
+        if failure and self._watchdog and self._watchdog.error:
+            raise self._watchdog.error from None
+
+    def _cancel(self) -> None:
+        self.client.cancel([*self._awaited, *self._kept.values()])
 
     @cached_property
     def capacity(self) -> workers.Capacity:
@@ -154,7 +165,7 @@ class Runner:
     def _watch_cluster(self, tasks: Sequence[Delayed], on_result: Callable[[Any], None]) -> list:
         from distributed import as_completed
 
-        futures = self._submit(tasks)
+        self._awaited = futures = self._submit(tasks)
         results = {}
         try:
             for batch in as_completed(futures, loop=self.client.loop).batches():

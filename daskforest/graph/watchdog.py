@@ -45,8 +45,8 @@ class Watchdog:
 
 def _out_of_memory(used: int, limit: int) -> MemoryError:
     return MemoryError(
-        f"Dask has paused a worker that uses {format_bytes(used)} of its {format_bytes(limit)}, and "
-        f"it has nothing left to spill. Give workers at least "
-        f"{format_bytes(int(1.25 * used / PAUSE_SHARE))} or fewer threads, or set Dask's config key "
-        "daskforest.task-memory to less than the table, which then stays in shards."
+        f"Dask has paused a worker that uses {format_bytes(used)} of its {format_bytes(limit)}, "
+        "and it has nothing left to spill. Give workers at least "
+        f"{format_bytes(int(1.25 * used / PAUSE_SHARE))} or fewer threads, or set Dask's config "
+        "key daskforest.task-memory to less than the table, which then stays in shards."
     )

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.utils import key_split
-from distributed import Scheduler, get_task_stream
+from distributed import Scheduler, get_client, get_task_stream
 
 from daskforest import RandomForestClassifier
 from daskforest.core.tree.recipe import make_recipe
@@ -161,4 +161,12 @@ def test_each_tree_can_have_its_own_task(make_client, table, on_threads):
         dask.config.set({"daskforest.trees-per-task": 0}),
         pytest.raises(ValueError, match="trees-per-task"),
     ):
+        classifier().fit(*table)
+
+
+def test_a_worker_that_stays_paused_is_an_error_and_not_a_hang(make_client, table, monkeypatch):
+    monkeypatch.setattr("daskforest.graph.watchdog.SECONDS_BETWEEN_LOOKS", 0.05)
+    make_client(n_workers=1, processes=False, memory_limit="50MB")  # less than any Python takes
+    with pytest.raises(MemoryError, match=r"paused a worker.*Give workers at least"):
+        assert eventually(lambda: not get_client().cluster.scheduler.running)
         classifier().fit(*table)
