@@ -14,10 +14,10 @@ TREES_PER_TASK_KEY = "daskforest.trees-per-task"
 MOST_REPLICATED_ROWS = 1 << 30  # ranks have 31 bits
 SURELY_FITS = 1 << 28  # below this, asking the system about memory costs more than it is worth
 
-USABLE_SHARE = 0.75  # Dask pauses a worker at 0.8 of its memory limit
-PROCESS_BYTES = 300_000_000  # Python, its libraries and a grower
+USABLE_SHARE = 0.8  # where Dask pauses a worker
+PROCESS_BYTES = 580_000_000  # Python, its libraries, what reading Parquet leaves, and compiling
 THREAD_ROW_BYTES = 26  # a thread's sample, and its large nodes' rows
-RANKING_VALUE_BYTES = 24  # while a column is sorted
+RANKING_VALUE_BYTES = 16  # while a float32 column is sorted
 DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted values
 
 # A tree's work is counted in rows x features tried x depth. A task gets at least 50 times the work
@@ -27,7 +27,7 @@ CLUSTER_TASK_WORK = 120_000_000
 SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
 RANKED_IN_A_TASK = 1 << 16  # values, in about the time that it takes to schedule
 
-TASK_SHARE = 1 / 6  # of a thread's usable memory: its rows, those joined, and the next task's
+TASK_SHARE = 1 / 5  # of a thread's usable memory: its rows, those joined, and the next task's
 TASK_BYTES = 1 << 25, 1 << 28  # fewer are not worth a task; more would leave threads idle
 MOST_TREES = 128  # whose upper nodes are split together
 SAMPLE_ROW_BYTES = 10  # a row and its weight, before and after a split

@@ -60,4 +60,4 @@ def _take_columns(blocks: Sequence[Rows], start: int, stop: int) -> Any:
 
 
 def _rank(pieces: Sequence[Any], first_feature: int) -> tuple:
-    return rank_columns(join_rows(*pieces), first_feature)
+    return rank_columns(join_rows(*pieces), first_feature, may_overwrite=len(pieces) > 1)

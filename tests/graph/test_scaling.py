@@ -135,14 +135,14 @@ def test_more_rows_than_one_task_can_number_are_sharded():
     assert plan.shard_sizes(recipe, 2**33, unlimited, False).subtree_rows <= 2**30
 
 
-@pytest.mark.parametrize(("memory", "threads"), [(10**9, 1), (4 * 10**9, 4), (16 * 10**9, 2)])
+@pytest.mark.parametrize(("memory", "threads"), [(15 * 10**8, 1), (4 * 10**9, 4), (16 * 10**9, 2)])
 def test_a_table_of_a_third_of_a_worker_is_replicated(memory, threads):
     size, worker = int(0.35 * memory), workers.Capacity(2 * threads, memory, threads)
     assert plan.choose_plan(size // (4 * 28), size, worker, on_cluster=True).kind == "replicated"
 
 
 def test_what_cannot_fit_is_refused_with_what_would(monkeypatch):
-    with pytest.raises(MemoryError, match=r"Ranking one column.*at most 21,875,000 rows"):
+    with pytest.raises(MemoryError, match=r"Ranking one column.*at most 21,000,000 rows"):
         plan.count_column_groups(10**9, 10, workers.Capacity(2, 10**9))
     with pytest.raises(MemoryError, match="25% of the rows"):
         plan.check_disk_room(10**9, 10**9)

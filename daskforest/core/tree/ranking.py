@@ -33,7 +33,9 @@ class RankedColumns(NamedTuple):
         return self.ranks.nbytes if is_dense else 2 * self.ranks.data.nbytes
 
 
-def rank_columns(X: Any, first_feature: int = 0) -> tuple[RankedColumns, SortedValues]:
+def rank_columns(
+    X: Any, first_feature: int = 0, may_overwrite: bool = False
+) -> tuple[RankedColumns, SortedValues]:
     if not isinstance(X, np.ndarray):
         return _rank_sparse(compressed_columns(X), first_feature)
     n_rows, n_columns = X.shape
@@ -46,7 +48,8 @@ def rank_columns(X: Any, first_feature: int = 0) -> tuple[RankedColumns, SortedV
     dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
     values = np.empty(n_small_values + n_rows * len(others), dtype)
     values[:n_small_values] = (lows[:, None] + np.arange(256))[np.arange(256) <= spans[:, None]]
-    counts = _rank_by_sorting(X, others, packed, width, values[n_small_values:])
+    in_place = may_overwrite and X.flags.f_contiguous and X.dtype == dtype and not len(small)
+    counts = _rank_by_sorting(X, others, packed, width, values[n_small_values:], in_place)
 
     fields, starts = np.zeros(n_columns, FIELD), np.zeros(n_columns, np.int64)
     order, n_distinct = np.concatenate([small, others]), np.concatenate([spans + 1, counts])
@@ -114,7 +117,12 @@ def _small_integers(X: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _rank_by_sorting(
-    X: np.ndarray, columns: np.ndarray, packed: np.ndarray, width: int, values: np.ndarray
+    X: np.ndarray,
+    columns: np.ndarray,
+    packed: np.ndarray,
+    width: int,
+    values: np.ndarray,
+    in_place: bool,
 ) -> np.ndarray:
     """Write the columns' ranks to the last fields of `packed`, and their distinct values in turn
     to `values`. Returns how many each has."""
@@ -122,10 +130,11 @@ def _rank_by_sorting(
     batch, row_mask = max(1, _BATCH_VALUES // len(X)), 2 ** len(X).bit_length() - 1
     group = max(batch, _LEAST_COLUMNS)
     column_space = _space(min(group, len(columns)), len(X), values.dtype)
-    tag_space = _space(min(batch, len(columns)), len(X), np.int64)
     counts, filled = np.empty(len(columns), np.int64), 0
     for first in range(0, len(columns), group):
-        copies = _copy_columns(X, columns[first : first + group], column_space)
+        some = slice(first, first + group)
+        copies = X.T[some] if in_place else _copy_columns(X, columns[some], column_space)
+        tag_space = np.empty((min(batch, len(copies)), len(X)), np.int64)
         ranks = copies.view(np.uint32)  # each column's ranks take its place
         for at in range(0, len(copies), batch):
             ours = slice(at, at + batch)
@@ -136,6 +145,7 @@ def _rank_by_sorting(
                 _mend_order(copies[ours], row_mask, tags)
             out = ranks[ours], values[filled:], counts[first + at :]
             filled += _number_values(copies[ours], row_mask, tags, out)
+        del tags, tag_space  # on a long table they are most of the peak
         _pack(ranks, packed, packed.shape[1] - width * (len(columns) - first), width)
     return counts
 
