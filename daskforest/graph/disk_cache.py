@@ -36,8 +36,7 @@ class OnDisk(Wrapped):
 
     def __init__(self, cache: str, value: Any) -> None:
         path = _caches[cache].folder / uuid4().hex
-        self.cache, self.file, size = cache, str(path), sizeof(value)
-        self._nominal_size = int(size * _caches[cache].size_share)
+        self.cache, self.file, self._size = cache, str(path), sizeof(value)
         _by_file[self.file] = self
         finalize(self, _remove, path)
         buffers: list[pickle.PickleBuffer] = []
@@ -51,12 +50,13 @@ class OnDisk(Wrapped):
                 file.write(b"\0")  # an empty file cannot be mapped
         except OSError as error:
             raise OSError(
-                f"A worker could not write {format_bytes(size)} to {path.parent}: {error}. "
+                f"A worker could not write {format_bytes(self._size)} to {path.parent}: {error}. "
                 "Give the workers a local_directory with more room."
             ) from None
 
     def __sizeof__(self) -> int:
-        return self._nominal_size
+        """The true size, by which Dask paces transfers. Spilling it costs nothing."""
+        return self._size
 
     def __reduce__(self) -> tuple:
         return write_to_disk, (self.cache, self.unwrap())
@@ -68,14 +68,10 @@ class OnDisk(Wrapped):
 
 
 class DiskCache(WorkerPlugin):
-    """Gives one fit a folder on each worker, and keeps files alive while Dask has spilled them.
+    """Gives one fit a folder on each worker, and keeps files alive while Dask has spilled them."""
 
-    Values report `size_share` of their size. The scheduler refuses a task whose inputs exceed a
-    worker's memory, but would move them lightly if they seemed to have no size at all.
-    """
-
-    def __init__(self, size_share: float) -> None:
-        self.name, self.size_share = f"daskforest-{uuid4().hex}", size_share
+    def __init__(self) -> None:
+        self.name = f"daskforest-{uuid4().hex}"
 
     def setup(self, worker: Any) -> None:
         self._values, self.folder = worker.data, Path(worker.local_directory, self.name)

@@ -1,7 +1,7 @@
 """Choosing a plan, and the sizes of its tasks, from the table and the workers' memory."""
 
 from dataclasses import dataclass
-from math import ceil, log2
+from math import ceil, inf, log2
 
 import dask
 from dask.utils import format_bytes, parse_bytes
@@ -16,6 +16,10 @@ SURELY_FITS = 1 << 28  # below this, asking the system about memory costs more t
 
 USABLE_SHARE = 0.8  # where Dask pauses a worker
 PROCESS_BYTES = 580_000_000  # Python, its libraries, what reading Parquet leaves, and compiling
+# Dask refuses a task whose inputs, even on disk, exceed the worker's memory. Ranks and their sorted
+# values take up to twice the table that they come from.
+INPUT_SHARE = 0.45
+GROUP_SHARE = 0.7  # for the blocks that one task goes through
 THREAD_ROW_BYTES = 26  # a thread's sample, and its large nodes' rows
 RANKING_VALUE_BYTES = 16  # while a float32 column is sorted
 DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted values
@@ -66,8 +70,11 @@ def choose_plan(n_rows: int, table_bytes: int, capacity: Capacity, on_cluster: b
         needed: float = table_bytes
         need, room = table, f"{TASK_MEMORY_KEY} allows a task"
     elif capacity.worker_memory is not None:
-        needed = table_bytes + THREAD_ROW_BYTES * n_rows * capacity.worker_threads
-        limit = _usable_memory(capacity)
+        for_threads = THREAD_ROW_BYTES * n_rows * capacity.worker_threads
+        needed = table_bytes + for_threads
+        limit = min(
+            _usable_memory(capacity), int(INPUT_SHARE * capacity.worker_memory) + for_threads
+        )
         need = f"{table} and a copy takes {format_bytes(int(needed))} to work on"
         room = f"is usable on a worker of {format_bytes(capacity.worker_memory)}"
     else:
@@ -102,6 +109,12 @@ def count_tree_tasks(recipe: Recipe, n_trees: int, capacity: Capacity, on_cluste
 
 def _drawn_rows(recipe: Recipe) -> int:
     return min(recipe.sampling.n_draws or recipe.shape.n_rows, recipe.shape.n_rows)
+
+
+def count_block_groups(table_bytes: int, capacity: Capacity) -> int:
+    """Groups of blocks that one task each goes through: equally many for every thread."""
+    most_bytes = GROUP_SHARE * (capacity.worker_memory or inf)
+    return capacity.n_threads * max(ceil(table_bytes / most_bytes / capacity.n_threads), 1)
 
 
 def count_column_groups(n_values: int, n_features: int, capacity: Capacity) -> int:

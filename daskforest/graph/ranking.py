@@ -14,7 +14,7 @@ from daskforest.core.tree.ranking import rank_columns
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.graph.blocks import is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.plan import count_column_groups
+from daskforest.graph.plan import count_block_groups, count_column_groups
 from daskforest.graph.rows import Rows
 from daskforest.graph.tasks import Inputs, even_bounds, in_even_groups, tasks
 
@@ -28,7 +28,7 @@ class Ranked(NamedTuple):
 
 def rank_blocks(data: Dataset, blocks: Sequence[Delayed | Rows]) -> Ranked:
     runner = data.runner
-    groups = in_even_groups(blocks, runner.capacity.n_threads)
+    groups = in_even_groups(blocks, count_block_groups(data.survey.table_bytes, runner.capacity))
     n_values = data.survey.table_bytes // 8 if data.survey.sparse else data.n_rows * data.n_features
     n_spans = count_column_groups(n_values, data.n_features, runner.capacity)
     spans = list(pairwise(even_bounds(data.n_features, n_spans)))

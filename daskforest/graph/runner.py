@@ -126,11 +126,11 @@ class Runner:
         """If Dask might spill so large a table, open a cache for the results of `on_disk`."""
         if self.client is None or self.has_disk_cache:
             return
-        if table_bytes > DISK_CACHE_SHARE * (memory := self.capacity.worker_memory or inf):
+        if table_bytes > DISK_CACHE_SHARE * (self.capacity.worker_memory or inf):
             from daskforest.graph.disk_cache import DiskCache
 
             check_disk_room(table_bytes, workers.room_for_results(self.client))
-            cache = DiskCache(min(memory / 8 / table_bytes, 1))
+            cache = DiskCache()
             self._cache_name, self.has_disk_cache = cache.name, True
             self._exit_stack.callback(_tell, self.client.unregister_worker_plugin, cache.name)
             _tell(self.client.register_plugin, cache)

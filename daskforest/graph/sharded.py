@@ -1,8 +1,8 @@
 """The sharded plan: the ranked table stays in shards, and only sums and small nodes' rows travel.
 
 Trees grow in batches. First their upper nodes are split, in rounds of questions to the shards.
-Then each subtree's rows are gathered in one task and grown there. Each thread of the cluster has
-one group of shards, so the number of tasks follows the cluster rather than the table.
+Then each subtree's rows are gathered in one task and grown there. To keep tasks few, each goes
+through a whole group of shards, one at a time.
 """
 
 from collections import deque
@@ -31,7 +31,7 @@ from daskforest.core.tree.sampling import Sample
 from daskforest.core.tree.upper_nodes import TreeContext
 from daskforest.graph import shards
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.plan import TASK_MEMORY_KEY, shard_sizes
+from daskforest.graph.plan import TASK_MEMORY_KEY, count_block_groups, shard_sizes
 from daskforest.graph.ranking import rank_blocks, take_labels
 from daskforest.graph.shards import Job, NodeId
 from daskforest.graph.tasks import (
@@ -60,7 +60,8 @@ class ShardedPlan:
         self._sizes = shard_sizes(
             recipe, data.survey.table_bytes, runner.capacity, runner.has_disk_cache
         )
-        numbers = in_even_groups(range(len(data.blocks)), runner.capacity.n_threads)
+        n_groups = count_block_groups(data.survey.table_bytes, runner.capacity)
+        numbers = in_even_groups(range(len(data.blocks)), n_groups)
         self._places = runner.thread_places()[: len(numbers)]
         labels, offsets = take_labels(data.blocks, recipe.settings), data.offsets(recipe.sampling)
         pairs, values = list[Delayed](), list[Delayed]()
@@ -79,7 +80,7 @@ class ShardedPlan:
             made += runner.on_disk("shards", shards.make_shard, arguments, places=[place])
         kept = runner.persist([*made, *values])
         self._groups = [[kept[b] for b in group] for group in numbers]
-        values, n_places = kept[len(made) :], min(len(values), runner.capacity.n_threads)
+        values, n_places = kept[len(made) :], min(len(values), n_groups)
         self._values = [Inputs(values[first::n_places]) for first in range(n_places)]
 
     def grow(
