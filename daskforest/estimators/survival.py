@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from daskforest.core.analysis.survival import Outcomes
+from daskforest.core.tree.sampling import Sampling
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.estimators.any_forest import AnyForest
 from daskforest.estimators.fitted import Fitted
@@ -17,10 +18,18 @@ from daskforest.estimators.forests import documented
 from daskforest.estimators.out_of_bag import out_of_bag_bias, warn_of_unscored
 from daskforest.estimators.parameters import NUMBERS_ONLY
 from daskforest.estimators.prediction import map_rows, predict_beside
+from daskforest.estimators.rows import inspect_rows
 from daskforest.estimators.training import Training, fit_forest
+from daskforest.graph.dataset import Dataset
 from daskforest.graph.mapping import Walk
 from daskforest.graph.pairing import check_lengths
-from daskforest.graph.survival import Curves, out_of_bag_risks, outcomes_of, sum_risks
+from daskforest.graph.survival import (
+    Curves,
+    has_weighted_event,
+    out_of_bag_risks,
+    outcomes_of,
+    sum_risks,
+)
 from daskforest.tables import outputs
 from daskforest.tables.schema import Schema
 from daskforest.tables.survival import SurvivalTarget, events_and_times
@@ -259,6 +268,11 @@ class RandomSurvivalForest(AnyForest):
 
     def _tree_settings(self, schema: Schema, target: Target, n_rows: int) -> TreeSettings:
         return replace(super()._tree_settings(schema, target, n_rows), n_times=target.width - 1)
+
+    def _sampling(self, data: Dataset, target: Target) -> Sampling:
+        if data.survey.weighted and not any(inspect_rows(data, has_weighted_event)):
+            raise ValueError("y has no events among the rows whose sample_weight is above 0.")
+        return super()._sampling(data, target)
 
     def _finish_fit(self, training: Training, fitted: Fitted, with_intervals: bool) -> Fitted:
         if not self.oob_score:

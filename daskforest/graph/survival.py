@@ -50,6 +50,10 @@ class Curves:
         return curves
 
 
+def has_weighted_event(rows: Rows, _: None) -> bool:
+    return rows.weights is None or bool(rows.weights[had_event(rows.y[:, 0])].any())
+
+
 def out_of_bag_risks(data: Dataset, forest: Forest, sampling: Sampling) -> tuple:
     """Each row's risk, which is NaN if every tree drew it; then the rows' y and weights."""
     blocks = data.fold(

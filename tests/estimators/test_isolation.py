@@ -46,7 +46,8 @@ def test_contamination_sets_the_share_of_outliers():
     weights = rng.random(N) * (table["a"] > 0)
     outliers = model.fit(table, sample_weight=weights).predict(table) == -1
     assert np.average(outliers, weights=weights) == pytest.approx(0.05, abs=0.005)
-    assert outliers[table["a"] < -1].mean() > 0.2  # they were never drawn
+    for tree in model.forest_.trees:  # rows of no weight are never drawn
+        assert (tree.threshold[tree.feature[tree.is_split] == 0] > 0).all()
 
 
 def test_a_rare_category_stands_out_and_a_missing_value_does_not():

@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_score
 import daskforest
 from daskforest import RandomSurvivalForest, load, oob_importance, save
 from daskforest.core.analysis.survival import Outcomes
+from daskforest.graph.survival import _leaves_with_borrowed
 from daskforest.tables import survival
 from tests.graph.test_sharded import assert_same_trees
 
@@ -86,11 +87,11 @@ def test_importance_finds_the_features_that_matter(model):
 def test_sparse_rows_are_shuffled_as_dense_ones():
     dense = X[["dose", "noise"]].fillna(0).clip(lower=0).to_numpy()
     fitted = forest(n_estimators=3).fit(dense, y)
-    from daskforest.graph.survival import _leaves_with_borrowed as leaves
-
     sparse, alone = scipy.sparse.csr_array(dense), fitted.forest_[:1]
     expected = alone.leaves(np.c_[dense[::-1, 0], dense[:, 1]])[:, 0]
-    np.testing.assert_equal(leaves(alone, sparse, sparse[::-1], np.array([0])), expected)
+    np.testing.assert_equal(
+        _leaves_with_borrowed(alone, sparse, sparse[::-1], np.array([0])), expected
+    )
     curves = (fitted.predict_survival_function(rows, [50]) for rows in (sparse.tocoo(), dense))
     np.testing.assert_equal(*curves)
 
@@ -178,6 +179,8 @@ def test_other_bad_input_is_named(model):
     for asked in [-1], [np.nan], [], ["soon"], [[1, 2]]:
         with pytest.raises(ValueError, match="times must be"):
             model.predict_survival_function(X, asked)
+    with pytest.raises(ValueError, match="no events among"):
+        forest().fit(X, y, sample_weight=~events)
     with pytest.raises(ValueError, match="no pair of rows"):
         model.score(X, y.assign(died=False))
     with pytest.raises(ValueError, match="inconsistent numbers"):

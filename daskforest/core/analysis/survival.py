@@ -72,7 +72,7 @@ def _add_steps(
     for number in range(len(layout.trees)):
         tree, n_steps = layout.trees[number], 0
         for row in range(U(len(leaves))):
-            leaf = np.int64(leaves[row, number])
+            leaf = int(leaves[row, number])
             span = steps.spans[U(leaf)]
             if steps.tree_of[U(leaf)] != number + 1:  # a leaf of many events is read only once
                 steps.tree_of[U(leaf)], span[0], alive = number + 1, n_steps, 1.0

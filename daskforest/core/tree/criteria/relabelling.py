@@ -5,7 +5,7 @@ from the node's `summary`, which blocks of rows add up. Each row is then given a
 model, and the split is the one that squared error makes on the labels.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class LabelRange(NamedTuple):
 class _Arrays(NamedTuple):
     summary: np.ndarray
     totals: np.ndarray
-    model: np.ndarray  # the node's, in any form
+    model: Any  # the node's, in any form
     labels: np.ndarray
     squares: SquaredError  # of the labels
 
@@ -48,7 +48,7 @@ class RelabellingCriterion(_Arrays, Squares):
     def around(
         cls,
         summary: np.ndarray,
-        model: np.ndarray,
+        model: Any,
         settings: TreeSettings,
         n_rows: int,
         n_labels: int = 1,

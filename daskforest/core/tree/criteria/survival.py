@@ -54,7 +54,7 @@ class _Hazard(NamedTuple):
 
 @compiled_methods
 class LogRank(RelabellingCriterion):
-    model: _Hazard  # type: ignore[assignment]
+    model: _Hazard
 
     @classmethod
     def create(cls, settings: TreeSettings, n_outputs: int, n_rows: int) -> Self:
