@@ -22,8 +22,8 @@ def _subtract_deviations(
     for slot in range(n):
         weight, moment = weight + weights[slot], moment + weights[slot] * values[slot]
     for turn in range(n - 1):
-        cut = n - 2 - turn if prefixes else turn
-        slot = slots[cut + prefixes] + 0  # signed, like the other places
+        split = n - 2 - turn if prefixes else turn
+        slot = slots[split + prefixes] + 0  # signed, like the other places
         before, after, w = links[0, slot], links[1, slot], weights[slot]
         links[0, after], links[1, before] = before, after  # -1 is a spare place
         weight, moment = weight - w, moment - w * values[slot]
@@ -38,8 +38,8 @@ def _subtract_deviations(
             weight_below += weights[median]
             moment_below += weights[median] * values[median]
             median = links[1, median]
-        costs[cut] -= moment - 2 * moment_below - values[median] * (weight - 2 * weight_below)
-        medians[cut] = values[median]
+        costs[split] -= moment - 2 * moment_below - values[median] * (weight - 2 * weight_below)
+        medians[split] = values[median]
 
 
 @compiled_as(_subtract_deviations)
@@ -52,7 +52,7 @@ def subtract_deviations(
     costs: np.ndarray,
     medians: np.ndarray,
 ) -> None:
-    """For each cut of a sequence, find the lower median of the part before it (or after it), and
+    """For each split of a sequence, find the lower median of the part before it (or after it), and
     subtract the weighted absolute deviation from that from `costs`.
 
     `ordered` is (values, weights) sorted by value; `slots` are the sequence's places in them.

@@ -21,7 +21,7 @@ _BUSY = 12  # of them. A step costs about as much as twenty tests with vector in
 _MOST_BUSY = 4096
 _GROUPS_A_SAMPLE = 8  # rows may be sorted, so the busy splits can change
 
-# The lines of `walks`: rows on their way, rows at their leaves, and the rows to be walked.
+# The lists in `walks`: rows on their way, rows at their leaves, and the rows to be walked.
 ROWS, LINKS, DONE_ROWS, DONE_LINKS, _PICKED = range(5)
 
 

@@ -46,7 +46,7 @@ def fit_trees(
         for some in values:
             some.set_thresholds(grown.neighbours, grown.threshold)
         grown = grown._replace(threshold=narrowed(grown.threshold))
-        parts = grown.cut(ends) if ends else [grown]
+        parts = grown.by_tree(ends) if ends else [grown]
         trees.extend(make_tree(recipe, *pair) for pair in zip(unfinished, parts, strict=True))
         unfinished.clear()
         ends.clear()

@@ -29,7 +29,7 @@ from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
 from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_split
 from daskforest.core.tree.stopping import Rules, is_worth_it, may_split
 
-U = np.uint64
+U = np.uint64  # for indexes: Numba checks signed ones for wrap-around
 # A node is grown in one go if it has at most this many rows, or this share of the table's. More
 # would save passes over the table, but a thread's working space takes about 100 bytes a row.
 MAX_ROWS, MAX_SHARE = 2**17, 1 / 6

@@ -44,7 +44,10 @@ def histogram_space(n_bins: int, n_statistics: int) -> Histogram:
 def choose_bins(
     drawn: np.ndarray, n_rows: int, max_bins: int, max_ordered: int, is_sparse: bool
 ) -> tuple[int, bool]:
-    """Lay out each feature's bins. Returns their number, and whether all features are exact."""
+    """Lay out each feature's bins. Returns their number, and whether all features are exact.
+
+    A feature is exact if no bin holds two ranks. The others need bounds, and give the same split.
+    """
     per_bin = 1 / min(max_bins - 1.0, 4 * np.sqrt(n_rows))  # bounds are then rarely reached
     n_bins, all_exact = 1, True
     for j in range(U(len(drawn))):
@@ -57,6 +60,7 @@ def choose_bins(
             one.shift, one.top_bin = BY_ORDER, n_rows - 1
         elif span >= min(max_bins, 3 * n_rows):
             # The lowest and highest ranks get bins of their own: zeros and missing values pile up.
+            # The others are as wide as the next power of two, read from a float's exponent.
             one.shift = (as_bits(max(span * per_bin, 1.0)) >> 52) - 1022
             one.origin = one.low + 1 - (1 << one.shift)
             one.top_bin, one.is_exact = (one.high - one.origin >> one.shift) + 1, False

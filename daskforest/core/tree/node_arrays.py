@@ -62,7 +62,7 @@ class NodeArrays(NamedTuple):
         pairs = zip(self._fields, self, strict=True)
         return NodeArrays(*[a.copy() if n in _UNFINISHED else narrowed(a, 1) for n, a in pairs])
 
-    def cut(self, ends: Iterable[Sequence[int]]) -> list["NodeArrays"]:
+    def by_tree(self, ends: Iterable[Sequence[int]]) -> list["NodeArrays"]:
         """Trees that were written one after another, from where each one ended."""
         spans = [[*starmap(slice, pairwise(stops))] for stops in zip([0] * 4, *ends, strict=True)]
         pieces = [

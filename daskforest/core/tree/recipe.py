@@ -30,6 +30,7 @@ class Registration(NamedTuple):
     splitter: Splitter | None = None  # if the settings have no say
 
 
+# By the name that `criterion=` takes. The leaf model decides which estimators accept it.
 CRITERIA = {
     "gini": Registration(Gini, ClassShares),
     "entropy": Registration(Entropy, ClassShares),

@@ -57,6 +57,8 @@ MAX_BINS = 4096
 _ROWS_AT_ONCE = 256  # of open bins
 _BY_ROW = BY_ORDER - 1  # in place of a shift: see `sum_all_pairs`
 
+# Ranks up to `rank` go left. The sides' values are set only under monotonic constraints.
+# `is_loaded` says that the feature's ranks are still in `DrawnFeatures.ranks`.
 SPLIT = record_type(score="f8", left_value="f8", right_value="f8", rank="i4", is_loaded="?")
 
 
@@ -100,7 +102,10 @@ def offer(problem: Problem, drawn: Record, score: float, rank: int) -> bool:
 
 @step
 def score_splits(problem: Problem, left: np.ndarray, n: int, scores: np.ndarray) -> None:
-    """Score n splits from the statistics of their left sides."""
+    """Score n splits from the statistics of their left sides. `left` is statistics x splits.
+
+    Scores compare within a node only: times `stats.gain_unit`, they are the tree's gains.
+    """
     criterion, stats = problem.criterion, problem.stats
     limits = left_limits(problem.rules, problem.node, stats)
     for i in vectorised(0, n):

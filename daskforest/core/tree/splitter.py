@@ -1,4 +1,7 @@
-"""Splitting one node: draw features, search them, and partition the rows by the best threshold."""
+"""Splitting one node: draw features, search them, and partition the rows by the best threshold.
+
+`BestSplitter` and `RandomSplitter`, which say what thresholds there are to try, are in `features`.
+"""
 
 from typing import NamedTuple
 
@@ -50,7 +53,7 @@ def find_best_split(
     n_rows, n_drawn, any_varied = len(rows.ids), 0, False
     best, max_features = parts.best.split[0], problem.rules.max_features
     in_full = parts.search.reads_in_full(n_rows)
-    best.score = -1.0
+    best.score = -1.0  # below every allowed split, and above FORBIDDEN
     view.table.enter(rows.ids, space.columns)
     while n_drawn < len(space.pool) and (n_drawn < max_features or not any_varied):
         stop = n_drawn + max(1, min(BATCH, max_features - n_drawn))

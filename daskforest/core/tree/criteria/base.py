@@ -2,6 +2,7 @@
 
 A criterion is a named tuple of working arrays, whose methods kernels call. `ClassCriterion` and
 `NumberCriterion` have all of these methods but `term`, so a new criterion derives from one of them.
+CONTRIBUTING.md adds one.
 """
 
 from typing import TYPE_CHECKING, Self
@@ -77,7 +78,12 @@ class SumCriterion(Criterion):
 
     def term(self, s: Vector, w: Vector) -> Vector:
         """What a side of weight w earns from one of its sums, s. It must be convex, and double
-        when s and w do. Minus the terms of all a node's sums is its weight x impurity."""
+        when s and w do. A node's weight x impurity is what its rows would earn alone, less the
+        terms of its sums.
+
+        It must be finite where s or w is 0, as on a side that lacks a class: see `Logarithms`.
+        Compiled, s and w may be `arrays.vectors`, which take no NumPy function and no `**`.
+        """
         raise NotImplementedError
 
     def gain(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
@@ -104,7 +110,8 @@ class SumCriterion(Criterion):
         return 1.0
 
     def is_quadratic(self) -> bool:
-        """If so, targets may be shifted, and the two classes of a node gain alike."""
+        """If so, targets may be shifted, and the two classes of a node gain alike. If not, numeric
+        targets must not be negative."""
         return False
 
     def add_rows(
@@ -136,7 +143,7 @@ class Squares(SumCriterion):
     """Gini impurity and squared error both maximise Σ s² / w."""
 
     def term(self, s: Vector, w: Vector) -> Vector:
-        return s * s / w
+        return s * s / w  # only leaves call this, so w is never 0
 
     def gain(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
         # Rearranged so that it does not cancel, and so that mirrored splits tie exactly.
