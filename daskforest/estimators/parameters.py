@@ -12,13 +12,14 @@ from fsspec import FSMap
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
+from daskforest.core.tree.criteria.absolute_error import Medians
+from daskforest.core.tree.leaves import ClassShares, Means
+from daskforest.core.tree.recipe import CRITERIA
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.estimators.columns import monotonic_signs
 from daskforest.tables.schema import Schema
 from daskforest.tables.targets import Target
 
-CLASSIFIER_CRITERIA = ("gini", "entropy", "log_loss")
-REGRESSOR_CRITERIA = ("squared_error", "absolute_error", "poisson", "friedman_mse")
 _SYNONYMS = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 MAX_CLASSES = 50_000  # a thread's working space takes about 25 kB for each
 _LARGEST_COUNT = 2**31 - 1  # a larger limit on depth or size is no limit at all
@@ -128,10 +129,16 @@ def check_options(model: Any, **further: list[Option]) -> None:
             )
 
 
+def _criteria_for(model: Any) -> list[str]:
+    """The registered criteria whose leaves hold what the model predicts, and their synonyms."""
+    leaves = (ClassShares,) if is_classifier(model) else (Means, Medians)
+    names = [name for name, entry in CRITERIA.items() if issubclass(entry.leaves, leaves)]
+    return names + [synonym for synonym, name in _SYNONYMS.items() if name in names]
+
+
 def check_parameters(model: Any) -> None:
     """Everything that can be checked without the table."""
-    criteria = CLASSIFIER_CRITERIA if is_classifier(model) else REGRESSOR_CRITERIA
-    check_options(model, criterion=[_words(*criteria)], **model._options)
+    check_options(model, criterion=[_words(*_criteria_for(model))], **model._options)
     if model.criterion == "friedman_mse":
         warnings.warn(
             'criterion="friedman_mse" is deprecated. It is the same as "squared_error": use that.',
