@@ -37,7 +37,7 @@ def value(criterion, y, w, n_classes):
     return np.average(y, axis=0, weights=w)
 
 
-def every_cut(x):
+def every_split(x):
     """Each way to part the rows by one feature, as a mask of the left side."""
     missing = np.isnan(x)
     for limit in np.unique(x[~missing]):
@@ -47,9 +47,9 @@ def every_cut(x):
 
 
 def best_gain(criterion, X, y, w, min_rows=1):
-    """The best gain of any cut, or None if no cut is allowed."""
+    """The best gain of any split, or None if no split is allowed."""
     whole, gains = cost(criterion, y, w), []
-    for left in (left for x in X.T for left in every_cut(x)):
+    for left in (left for x in X.T for left in every_split(x)):
         if min(left.sum(), (~left).sum()) < min_rows:
             continue
         if criterion == "poisson" and not (y[left].any(0) & y[~left].any(0)).all():

@@ -122,20 +122,20 @@ def _refuse_what_cannot_be_held(trees: list[Tree], schema: Schema, target: Targe
 
 
 def _add_inputs(graph: _Graph, schema: Schema, number: int) -> str:
-    """The matrix of features. A level is its code; a missing or unseen one is NaN."""
+    """The matrix of features. A category is its code; a missing or unseen one is NaN."""
     if not schema.categories:
         matrix = graph.input("X", number, [schema.n_features])
         return graph.add("Cast", matrix, to=TensorProto.DOUBLE)
     columns = []
     for feature, name in enumerate(schema.names or [f"x{i}" for i in range(schema.n_features)]):
         if feature in schema.categories:
-            levels = schema.categories[feature].to_pylist() or [""]
+            categories = schema.categories[feature].to_pylist() or [""]
             column = graph.add(
                 "LabelEncoder",
                 graph.input(name, TensorProto.STRING, []),
                 domain=ML,
-                keys_strings=levels,
-                values_floats=np.arange(len(levels), dtype=float),
+                keys_strings=categories,
+                values_floats=np.arange(len(categories), dtype=float),
                 default_float=np.nan,
             )
         else:
@@ -148,7 +148,7 @@ def _add_inputs(graph: _Graph, schema: Schema, number: int) -> str:
 def _add_category_positions(
     graph: _Graph, features: str, trees: list[Tree], schema: Schema
 ) -> tuple[str, list[np.ndarray]]:
-    """One more column for each tree's order of a feature's levels; and each node's column."""
+    """One more column for each tree's order of a feature's categories; and each node's column."""
     sources: list[int] = []
     tables, columns = [], []
     for tree in trees:
@@ -162,8 +162,8 @@ def _add_category_positions(
         return features, columns
     codes = graph.add("Gather", features, sources, axis=1)
     codes = graph.add("Where", graph.add("IsNaN", codes), -1.0, codes)
-    first_level = np.cumsum([1, *map(len, tables[:-1])])
-    places = graph.add("Add", graph.add("Cast", codes, to=TensorProto.INT64), first_level)
+    first_category = np.cumsum([1, *map(len, tables[:-1])])
+    places = graph.add("Add", graph.add("Cast", codes, to=TensorProto.INT64), first_category)
     ordered = graph.add("Gather", np.concatenate(tables), places)
     return graph.add("Concat", features, ordered, axis=1), columns
 

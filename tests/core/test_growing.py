@@ -102,9 +102,10 @@ def test_a_split_late_in_a_long_run_of_searched_rows_is_found():
 def test_a_truncated_tree_is_the_tree_grown_with_that_limit(criterion, limit):
     X, y, _, n_classes = problem(criterion, 1, 400)
     settings = TreeSettings(criterion, 3, n_classes)
-    cut, grown = truncate(grow(X, y, settings), **limit), grow(X, y, replace(settings, **limit))
+    truncated = truncate(grow(X, y, settings), **limit)
+    grown = grow(X, y, replace(settings, **limit))
     for name, array in grown.arrays().items():
-        np.testing.assert_allclose(cut.arrays()[name], array, atol=1e-9, err_msg=name)
+        np.testing.assert_allclose(truncated.arrays()[name], array, atol=1e-9, err_msg=name)
 
 
 def test_best_first_opens_the_leaves_that_gain_most():

@@ -118,7 +118,7 @@ def test_growing_in_steps_equals_growing_at_once(numbers, seed):
         in_steps.set_params(n_estimators=4).fit(X, y)
 
 
-def test_a_warm_start_on_other_rows_keeps_classes_but_has_no_bags(numbers):
+def test_a_warm_start_on_other_rows_keeps_classes_but_has_no_samples(numbers):
     X, _, y = numbers
     model = classifier(2, warm_start=True).fit(X, y).set_params(n_estimators=4)
     with pytest.raises(ValueError, match="label 2"):

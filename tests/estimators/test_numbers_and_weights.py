@@ -82,10 +82,10 @@ def test_being_missing_can_decide_the_label():
     assert classifier().fit(x[:, None], np.isnan(x)).score(x[:, None], np.isnan(x)) == 1
 
 
-@pytest.mark.parametrize(("cut", "larger"), [(20, True), (80, False)])
-def test_nan_first_met_at_predict_follows_the_larger_child(cut, larger):
+@pytest.mark.parametrize(("split", "larger"), [(20, True), (80, False)])
+def test_nan_first_met_at_predict_follows_the_larger_child(split, larger):
     x = np.arange(100)
-    assert classifier(bootstrap=False).fit(x[:, None], x >= cut).predict([[np.nan]]) == larger
+    assert classifier(bootstrap=False).fit(x[:, None], x >= split).predict([[np.nan]]) == larger
 
 
 @pytest.mark.parametrize("options", [{}, {"bootstrap": False}, {"replace": False}])
@@ -120,7 +120,7 @@ def test_the_out_of_bag_score_is_weighted(rng):
     assert classifier(100, oob_score=True).fit(X, y, weights).oob_score_ > 0.97
 
 
-def test_xor_is_learnt_though_no_first_cut_gains():
+def test_xor_is_learnt_though_no_first_split_gains():
     X = np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (5, 1))
     y = X[:, 0] ^ X[:, 1]
     assert classifier(bootstrap=False).fit(X, y).score(X, y) == 1

@@ -79,7 +79,7 @@ def test_trees_that_cannot_be_held_are_refused_by_name(x, reason):
     assert len(model) == 2
 
 
-def test_timestamps_that_are_cut_only_between_distant_values_are_held():
+def test_timestamps_that_are_split_only_between_distant_values_are_held():
     X = 1_700_000_000 + np.append(np.arange(30), 10_000 + np.arange(30))[:, None]
     y = np.arange(60) >= 30
     assert_array_equal(RandomForestClassifier(1).fit(X, y)[0].predict(X), y)

@@ -11,7 +11,7 @@ def friedman():
 
 @pytest.fixture(scope="session")
 def shops():
-    """A raw table with text and gaps, a number that depends on it, and a label of three classes."""
+    """A table with text and missing values, a number that depends on it, and three classes."""
     rng = np.random.default_rng(0)
     town, size = rng.integers(6, size=1200), rng.random(1200)
     sales = np.array([3, 0, 4, 1, 5, 2])[town] + 3 * size + 0.3 * rng.normal(size=1200)

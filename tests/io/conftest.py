@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def numbers():
-    """float32 features with gaps, and a quantity that depends on them."""
+    """float32 features with missing values, and a quantity that depends on them."""
     rng = np.random.default_rng(0)
     X = rng.integers(0, 40, (300, 4)).astype(np.float32) / 4
     y = X[:, 0] + X[:, 1] + rng.normal(size=300)

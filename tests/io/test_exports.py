@@ -18,10 +18,10 @@ def hard_rows(model, X, dtype):
     rows = [X.astype(dtype), np.full((1, X.shape[1]), np.nan, dtype)]
     for tree in model.forest_.trees:
         finite = np.isfinite(tree.threshold)
-        features, cuts = tree.feature[tree.is_split][finite], tree.threshold[finite].astype(dtype)
-        for values in (cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf)):
-            rows.append(np.resize(rows[0], (len(cuts), X.shape[1])))
-            rows[-1][np.arange(len(cuts)), features] = values
+        features, splits = tree.feature[tree.is_split][finite], tree.threshold[finite].astype(dtype)
+        for values in (splits, np.nextafter(splits, np.inf), np.nextafter(splits, -np.inf)):
+            rows.append(np.resize(rows[0], (len(splits), X.shape[1])))
+            rows[-1][np.arange(len(splits)), features] = values
     return np.vstack(rows)
 
 
@@ -75,7 +75,7 @@ def test_scikit_learn_is_refused_what_it_cannot_hold(table):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_onnx_classifier_agrees_on_gaps_thresholds_and_infinities(numbers, dtype):
+def test_onnx_classifier_agrees_on_missing_values_thresholds_and_infinities(numbers, dtype):
     X, y = numbers[0].astype(np.float64) / 3, words(numbers[1])
     X[:9, 0], X[9:18, 0] = np.inf, -np.inf
     model = RandomForestClassifier(4, random_state=0).fit(X, y)

@@ -20,7 +20,7 @@ def test_merged_forest_is_the_mean_of_all_the_trees(table):
     assert len(first) == 30
 
 
-def test_each_tree_treats_levels_that_it_never_saw_as_missing(table, tmp_path):
+def test_each_tree_treats_categories_that_it_never_saw_as_missing(table, tmp_path):
     X, y = table
     parts = [fit(X[rows], y[rows]) for rows in (X.wood != "ash", ~X.wood.isin(["oak", "elm"]))]
     parts.append(fit(X[X.wood.isin(["ash", "oak"])], y[X.wood.isin(["ash", "oak"])]))
