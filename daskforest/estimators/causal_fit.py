@@ -27,6 +27,8 @@ CENTRING_SHARE, FEWEST_CENTRING_TREES, CENTRING_LEAF = 0.25, 50, 5
 # equal arms, that is a propensity below 0.05 or above 0.95.
 POOR_VARIANCE = 0.19
 LEAST_VARIANCE = 0.02  # likewise; it bounds a row's weight in the average
+NO_OVERLAP = 0.9  # the share of such rows beyond which a fit is refused
+FEWEST_IN_ARM = 5
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,12 @@ def fit_causal(model: Any, training: Training) -> Fitted:
     targets, weights, groups = join_labels(*inspect_rows(data, labels_of))
     weights = np.ones(data.n_rows) if weights is None else weights / weights.max()
     table, targets = _Table(training, weights, groups), np.where(weights[:, None] > 0, targets, 0)
-    arms = np.unique(targets[weights > 0, 1])
-    if len(arms) == 1:
-        raise ValueError(
-            f"treatment never varies: it is {arms[0]:g} in every row that counts, so there is "
-            "nothing to compare. An effect needs treated and untreated rows, or several doses."
-        )
+    arms = _checked_arms(targets[weights > 0, 1])
     y, y_unit = _rescaled(table, targets[:, 0] - table.mean(targets[:, 0]))
     w_mean = table.mean(targets[:, 1])
     w, w_unit = _rescaled(table, targets[:, 1] - w_mean)
 
-    w_leaf = CENTRING_LEAF
+    overall, w_leaf = table.mean(w * w), CENTRING_LEAF
     if len(arms) == 2:  # a rare arm needs larger leaves to show in them
         rarer = min(table.mean(w > 0), table.mean(w <= 0))
         w_leaf = round(min(CENTRING_LEAF / 2 / max(rarer, 1e-9), data.n_rows))
@@ -73,14 +70,14 @@ def fit_causal(model: Any, training: Training) -> Fitted:
         w_variance = (expected_w - low) * (high - expected_w)
     else:
         w_variance, uneven_by = _predict_out_of_bag(model, table, residual_w**2, CENTRING_LEAF, 3)
-        if table.mean(residual_w**2) > POOR_VARIANCE * table.mean(w * w):
+        if table.mean(residual_w**2) > POOR_VARIANCE * overall:
             cause = uneven_by  # X tells the dose only in places
-    overall = table.mean(w * w)
-    if table.mean(residual_w**2) < 1e-12 * overall:
+    poor_share = table.mean(w_variance < POOR_VARIANCE * overall)
+    if poor_share > NO_OVERLAP:
         raise ValueError(
-            f"There is no overlap: X tells every row's treatment, chiefly by column "
-            f"{training.schema.label(cause)}, so like rows were never treated differently. "
-            "If that column is a copy or a result of the treatment, drop it from X."
+            f"There is almost no overlap: X tells the treatment of {poor_share:.0%} of the rows, "
+            f"chiefly by column {training.schema.label(cause)}. If that is a copy or a result of "
+            "the treatment, drop it. Otherwise keep only rows that could have gone either way."
         )
 
     slope = table.mean(residual_w * residual_y) / table.mean(residual_w**2)
@@ -88,22 +85,48 @@ def fit_causal(model: Any, training: Training) -> Fitted:
     (y, leaf_y_unit), (w, leaf_w_unit) = _rescaled(table, residual_y), _rescaled(table, residual_w)
     fitted, slopes = _grow_causal(model, table, y, w)
     deviations = slopes * (leaf_y_unit / leaf_w_unit)
-    known = np.nan_to_num(deviations)  # the overall slope stands in where no tree can say
     inverse_weights = residual_w / np.maximum(w_variance, LEAST_VARIANCE * overall)
-    scores = known + inverse_weights * (residual_y - known * residual_w)
-    averages = [
-        [slope + table.mean(scores), table.standard_error(scores - table.mean(scores))],
-        [slope, table.standard_error(residual_w * residual_y) / table.mean(residual_w**2)],
-    ]
+    averages = _averages(table, residual_y, residual_w, deviations, inverse_weights)
+    averages[:, 0] += slope
     unit = y_unit / w_unit
     extras = {
         "scale": np.array([slope, leaf_y_unit / leaf_w_unit]) * unit,
-        "averages": np.array(averages) * unit,
-        "poor_overlap": np.array([table.mean(w_variance < POOR_VARIANCE * overall), cause]),
+        "averages": averages * unit,
+        "poor_overlap": np.array([poor_share, cause]),
         "effects": (slope + deviations) * unit,
         "propensities": (w_mean + expected_w * w_unit).clip(arms[0], arms[-1]),
     }
     return replace(fitted, extras=extras)
+
+
+def _averages(
+    table: _Table, y: np.ndarray, w: np.ndarray, effects: np.ndarray, inverse_weights: np.ndarray
+) -> np.ndarray:
+    """The mean effect and its standard error, over all rows and by overlap. The residuals y and w
+    have an overall slope of zero, which is the latter mean, and stands in for a missing effect."""
+    slope_error = table.standard_error(w * y) / table.mean(w * w)
+    effects = np.nan_to_num(effects)
+    scores = effects + inverse_weights * (y - effects * w)
+    mean = table.mean(scores)
+    # Without overlap a row cannot correct its effect, whose error is at least the overall slope's.
+    uncorrected = max(1 - table.mean(inverse_weights * w), 0.0)
+    error = math.hypot(table.standard_error(scores - mean), uncorrected * slope_error)
+    return np.array([[mean, error], [0.0, slope_error]])
+
+
+def _checked_arms(treatment: np.ndarray) -> np.ndarray:
+    arms, counts = np.unique(treatment, return_counts=True)
+    if len(arms) == 1:
+        raise ValueError(
+            f"treatment never varies: it is {arms[0]:g} in every row that counts, so there is "
+            "nothing to compare. An effect needs treated and untreated rows, or several doses."
+        )
+    if (n_others := len(treatment) - counts.max()) < FEWEST_IN_ARM:
+        raise ValueError(
+            f"treatment hardly varies: it is {arms[counts.argmax()]:g} in all rows but {n_others}, "
+            f"and an effect needs at least {FEWEST_IN_ARM} others."
+        )
+    return arms
 
 
 def _rescaled(table: _Table, values: np.ndarray) -> tuple[np.ndarray, float]:
@@ -135,7 +158,7 @@ def _predict_out_of_bag(
         )
         trees = regression.grow(settings, 0, n_trees)
     trees = fill_forest(data, sampling, trees, values[:, None], table.weights)
-    gains = schema.by_column(sum(tree.gain_by_feature(schema.n_encoded) for tree in trees))
+    gains = schema.by_column(np.sum([tree.gain_by_feature(schema.n_encoded) for tree in trees], 0))
     return np.nan_to_num(data.mean_out_of_bag(Forest(trees), sampling)[:, 0]), int(gains.argmax())
 
 

@@ -100,7 +100,7 @@ class QuantileMixin:
 
 
 def check_coverage(coverage: Any) -> None:
-    if not (isinstance(coverage, Real) and 0 < coverage < 1):
+    if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
         raise ValueError(f"coverage must be a number between 0 and 1, not {coverage!r}.")
 
 

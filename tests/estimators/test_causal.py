@@ -137,7 +137,9 @@ def test_out_of_bag_effects_and_their_averages_follow_their_definitions(watched)
     inverse = np.where(watched.treated, 1 / chance, -1 / (1 - chance))
     scores = effects + inverse * (y - effects * w)
     mean = np.average(scores, weights=weights)
-    assert model.average_effect() == pytest.approx((mean, standard_error(scores - mean)))
+    borrowed = max(1 - np.average(inverse * w, weights=weights), 0) * error
+    error = np.hypot(standard_error(scores - mean), borrowed)
+    assert model.average_effect() == pytest.approx((mean, error))
 
 
 def test_splits_see_only_their_own_rows_and_groups_stay_whole(watched):
@@ -242,6 +244,7 @@ X, y, w, _ = study(200)
     [
         ({"treatment": np.ones(200)}, "treatment never varies: it is 1"),
         ({"sample_weight": 1 - w}, "treatment never varies: it is 0"),
+        ({"treatment": np.arange(200) < 2}, "hardly varies: it is 0 in all rows but 2"),
         ({"treatment": None}, "requires a treatment"),
         ({"treatment": np.where(w, "drug", "placebo")}, "numbers or booleans"),
         ({"treatment": np.where(w, np.nan, 0)}, "treatment contains NaN"),
@@ -250,6 +253,7 @@ X, y, w, _ = study(200)
         ({"treatment": np.c_[w, w]}, "treatment must be 1D"),
         ({"y": np.c_[y, y]}, "one outcome"),
         ({"X": np.c_[X, w]}, "no overlap.*column 3"),
+        ({"treatment": X[:, 2] > 0.5}, "no overlap.*column 2"),
         ({"groups": np.arange(200) % 3}, "at least 8 groups"),
     ],
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskforest.core.jit import kernel, read_only
+from daskforest.core.jit import kernel
 from daskforest.core.tree.structure import Tree
 
 
@@ -17,7 +17,7 @@ def fill_leaves(
     """
     is_split, width = tree.is_split, terms.shape[1]
     sums = np.zeros((tree.n_nodes, 1 + width))
-    _sum_nodes(np.flatnonzero(is_split), *map(read_only, (rows, leaves, terms, weights)), sums)
+    _sum_nodes(np.flatnonzero(is_split), rows, leaves, terms, weights, sums)
     at_leaves = sums[~is_split]
     return replace(
         tree,
