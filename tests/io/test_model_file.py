@@ -43,7 +43,7 @@ def test_loaded_model_knows_all_that_the_fitted_one_did(table, reloaded):
 
     assert loaded.get_params() == model.get_params()
     assert loaded.forest_.trees == model.forest_.trees
-    for name in ("schema", "settings", "seed", "plan", "too_fine", "oob_score"):
+    for name in ("schema", "settings", "seed", "plan", "too_fine", "oob_score", "extras"):
         assert getattr(loaded.fitted_, name) == getattr(model.fitted_, name)
     for name in ("target", "sample_record"):
         assert_equal(vars(getattr(loaded.fitted_, name)), vars(getattr(model.fitted_, name)))
@@ -52,7 +52,7 @@ def test_loaded_model_knows_all_that_the_fitted_one_did(table, reloaded):
     assert_array_equal(loaded.predict_quantiles(X, [0.1]), model.predict_quantiles(X, [0.1]))
     assert_equal(loaded.estimators_samples_, model.estimators_samples_)
     assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
-    assert len(vars(model.fitted_)) == 12, "a new field of Fitted needs a place in the file"
+    assert len(vars(model.fitted_)) == 13, "a new field of Fitted needs a place in the file"
 
 
 @pytest.mark.parametrize(
