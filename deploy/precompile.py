@@ -20,3 +20,4 @@ for dtype in (np.float32, np.float64):
             with dask.config.set({"daskforest.task-memory": task_memory}):
                 model = getattr(daskforest, name)(n_estimators=30, oob_score=True, random_state=0)
                 model.fit(rows, y).predict(rows)
+                model.predict(rows[:1])  # a few rows have a kernel of their own
