@@ -11,7 +11,7 @@ from daskforest.core.tree.structure import Tree
 from daskforest.estimators.rows import row_inputs
 from daskforest.graph.blocks import array_of, is_lazy
 from daskforest.graph.mapping import WALK_STEPS, Walk, map_forest
-from daskforest.graph.pairing import read_together
+from daskforest.graph.pairing import in_repeatable_order, read_together
 from daskforest.graph.runner import Runner
 from daskforest.tables import containers, outputs, rasters, targets
 from daskforest.tables.one_row import encode_one_row
@@ -71,7 +71,7 @@ def predict_beside(model: Any, X: Any, **vectors: Any) -> tuple[np.ndarray, dict
     schema = model._fitted.schema
     inputs = row_inputs(model, schema, X, **vectors)
     with Runner(model.n_jobs, lazy=any(map(is_lazy, inputs.values()))) as runner:
-        blocks, _ = read_together(runner, inputs)
+        blocks = in_repeatable_order(read_together(runner, inputs)[0])
         parts = {name: each.parts for name, each in blocks.items()}
         if blocks["X"].lazy:
             chunks = (np.nan,) * len(parts["X"]), (schema.n_features,)

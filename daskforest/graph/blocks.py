@@ -27,6 +27,7 @@ class Origin(NamedTuple):
 
     tuples: list[Delayed]
     place: int
+    shuffled: bool
     calls: tuple[list, ...] = ()
 
 

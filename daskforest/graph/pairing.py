@@ -19,7 +19,15 @@ import numpy as np
 import pandas as pd
 from toolz import identity
 
-from daskforest.graph.blocks import Blocks, Origin, count_rows, is_lazy, is_sparse, summarise
+from daskforest.graph.blocks import (
+    Blocks,
+    Origin,
+    count_rows,
+    is_lazy,
+    is_sparse,
+    join_tables,
+    summarise,
+)
 from daskforest.graph.runner import Runner
 from daskforest.graph.tasks import graph_of, tasks
 
@@ -72,6 +80,30 @@ def read_together(
     return blocks, dict(zip(jobs, results, strict=False))
 
 
+def in_repeatable_order(blocks: dict[str, Blocks]) -> dict[str, Blocks]:
+    """The blocks of `read_together`, for work that keeps X and the others in separate tasks.
+
+    After the loss of a worker a shuffle is run again, and gives another order. So its rows are
+    sorted by their values in X; those that tie have the same prediction.
+    """
+    origin = blocks["X"].origin
+    joined = join_tables(list(blocks.values())) if origin and origin.shuffled else None
+    if joined is None:
+        return blocks
+    tuples = joined.map(_sort_by_values, list(blocks)).parts
+    return {
+        name: Blocks(tasks("select", getitem, [(part, at) for part in tuples]), None, lazy=True)
+        for at, name in enumerate(blocks)
+    }
+
+
+def _sort_by_values(partitions: tuple, names: list[str]) -> tuple:
+    check_lengths(dict(zip(names, map(len, partitions), strict=True)))
+    X = partitions[names.index("X")]
+    order = pd.util.hash_pandas_object(X, index=False).to_numpy().argsort()
+    return tuple(partition.iloc[order] for partition in partitions)
+
+
 def check_lengths(lengths: Mapping[str, int]) -> None:
     (first, n_rows), *others = lengths.items()
     for name, length in others:
@@ -116,7 +148,9 @@ def _join(frames: dict[str, Any]) -> dict[str, tuple[Blocks, _Lineage]]:
     found = {}
     for at, (name, operand) in enumerate(zip(frames, operands, strict=True)):
         parts = tasks("select", getitem, [(part, at) for part in tuples])
-        found[name] = Blocks(parts, None, lazy=True, origin=Origin(tuples, at)), _trace(operand)
+        lineage = _trace(operand)
+        origin = Origin(tuples, at, shuffled=bool(lineage.shuffles))
+        found[name] = Blocks(parts, None, lazy=True, origin=origin), lineage
     return found
 
 

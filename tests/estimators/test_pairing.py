@@ -83,17 +83,24 @@ def test_on_a_cluster_from_parquet(step, model, client, tmp_path):
             classifier().fit(d[COLUMNS].to_dask_array(), d.y.to_dask_array())
 
 
+def forgetful(graph, keys, **_):
+    """A scheduler as after the loss of a worker: here, no result is ever used twice."""
+    graph = convert_legacy_graph(dict(graph))
+
+    def run(key):
+        return graph[key]({needed: run(needed) for needed in graph[key].dependencies})
+
+    return list(map(run, keys))
+
+
+def test_a_score_stays_paired_when_a_shuffle_is_run_again(model):
+    # The order within a shuffled partition is chance on a cluster, and `reorder` makes it so here.
+    d = dd.from_pandas(TABLE, 2).map_partitions(reorder).shuffle("key", shuffle_method="tasks")
+    with dask.config.set(scheduler=forgetful):
+        assert model.score(d, d.y, d.w) == pytest.approx(model.score(TABLE, TABLE.y, TABLE.w))
+
+
 def test_rows_stay_paired_when_any_task_may_be_run_again():
-    """As after the loss of a worker: here, no result is ever used twice."""
-
-    def forgetful(graph, keys, **_):
-        graph = convert_legacy_graph(dict(graph))
-
-        def run(key):
-            return graph[key]({needed: run(needed) for needed in graph[key].dependencies})
-
-        return list(map(run, keys))
-
     d = STEPS["renumber"](dd.from_pandas(TABLE, 3))
     with dask.config.set(scheduler=forgetful):
         assert_paired(d[COLUMNS], d.y, d.w, d.g)
