@@ -13,7 +13,14 @@ import sklearn.ensemble
 from distributed import LocalCluster
 from sklearn.datasets import make_classification
 
-from daskforest import RandomForestClassifier
+from daskforest import RandomForestClassifier, RandomForestRegressor
+
+PLAN_CASES = [
+    (4_000_000, 28, 8, "classes"),
+    (1_000_000, 28, 16, "classes"),
+    (1_000_000, 28, 8, "regression"),
+    (100_000, 50, 100, "classes"),
+]
 
 
 def local_cluster(n_workers, **options):
@@ -49,8 +56,9 @@ def print_table(header, rows):
 
 
 def warm_fit_seconds(X, y, n_trees, repeats, **parameters):
-    RandomForestClassifier(4, **parameters).fit(X, y)
-    model = RandomForestClassifier(n_trees, random_state=0, **parameters)
+    forest = RandomForestRegressor if y.dtype.kind == "f" else RandomForestClassifier
+    forest(2, **parameters).fit(X, y)
+    model = forest(n_trees, random_state=0, **parameters)
     return seconds(lambda: model.fit(X, y), repeats), model
 
 
@@ -80,24 +88,25 @@ def compare_executors(n_rows, n_trees, repeats):
 def compare_plans(shapes):
     rows = []
     with local_cluster(2) as cluster, cluster.get_client():
-        for n_rows, n_features, n_trees in shapes:
+        for n_rows, n_features, n_trees, task in shapes:
             X, y = two_classes(n_rows, n_features)
+            y = y + X[:, 0] * X[:, 1].astype(float) / 10 if task == "regression" else y
             replicated, expected = warm_fit_seconds(X, y, n_trees, 1)
-            with dask.config.set({"daskforest.task-memory": (X.nbytes + 4 * n_rows) // 8}):
+            with dask.config.set({"daskforest.task-memory": (X.nbytes + y.itemsize * n_rows) // 8}):
                 sharded, found = warm_fit_seconds(X, y, n_trees, 1)
             assert (expected.plan_.kind, found.plan_.kind) == ("replicated", "sharded")
             same = list(found.forest_.trees) == list(expected.forest_.trees)
             figures = [f"{replicated:.1f}", f"{sharded:.1f}", f"{sharded / replicated:.2f}x"]
-            rows.append([f"{n_rows:,} x {n_features}, {n_trees} trees", *figures, same])
+            rows.append([f"{n_rows:,} x {n_features}, {n_trees} trees, {task}", *figures, same])
     print_table(["2 workers", "Replicated (s)", "8 parts (s)", "Ratio", "Same trees"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to check that it runs")
-    if parser.parse_args().quick:
-        compare_executors(2000, 8, 1)
-        compare_plans([(4000, 28, 4)])
-    else:
-        compare_executors(100_000, 100, 3)
-        compare_plans([(4_000_000, 28, 8), (1_000_000, 28, 16), (100_000, 50, 100)])
+    parser.add_argument("--only", choices=["executors", "plans"])
+    options = parser.parse_args()
+    if options.only != "plans":
+        compare_executors(*((2000, 8, 1) if options.quick else (100_000, 100, 3)))
+    if options.only != "executors":
+        compare_plans([(4000, 28, 4, "classes")] if options.quick else PLAN_CASES)

@@ -9,6 +9,7 @@ import argparse
 import sys
 import tempfile
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from daskforest import RandomForestClassifier
 
 N_FEATURES = 50
 FILE_ROWS = 100_000
+GAUGES = set()  # the ids of threads that only measure
 
 
 def write_table(folder, n_rows):
@@ -55,11 +57,20 @@ def peaks(**gauges):
 
     thread = threading.Thread(target=sample)
     thread.start()
+    GAUGES.add(thread.native_id)
     try:
         yield highest
     finally:
         stop.set()
         thread.join()
+
+
+def cpu_seconds(client):
+    """Of this process, less the thread that samples peaks, and of all the workers."""
+    main = sum(
+        t.user_time + t.system_time for t in psutil.Process().threads() if t.id not in GAUGES
+    )
+    return np.array([main, sum(client.run(time.process_time).values())])
 
 
 def run(n_rows, scratch):
@@ -75,7 +86,9 @@ def run(n_rows, scratch):
             model, started, right = RandomForestClassifier(4, random_state=0), client.nthreads(), []
             memory = psutil.Process().memory_info  # the client's process, with the scheduler in it
             with peaks(spill=lambda: folder_bytes(spill), client=lambda: memory().rss) as peak:
+                before = cpu_seconds(client)
                 fit = seconds(lambda: model.fit(X, y))
+                ours, theirs = cpu_seconds(client) - before
                 peak["client in fit"] = peak["client"]
                 predict = seconds(lambda: right.append((model.predict(X) == y).mean().compute()))
             restarted = len(started.keys() - client.nthreads().keys())
@@ -87,6 +100,7 @@ def run(n_rows, scratch):
         f"{predict:.0f}",
         f"{right[0]:.3f}",
         restarted,
+        f"{ours / theirs:.1%}",
         f"{peak['spill'] / (4 * N_FEATURES * n_rows):.2f}x",
         f"{model_bytes / 1e6:.0f}",
         f"{(peak['client in fit'] - model_bytes) / 1e6:.0f}",
@@ -106,6 +120,7 @@ if __name__ == "__main__":
         run(n_rows, options.scratch) for n_rows in ([20_000] if options.quick else options.rows)
     ]
     header = ["Rows", "Plan", "Fit (s)", "Predict (s)", "Training accuracy", "Workers restarted"]
+    header += ["Client and scheduler CPU / workers'"]
     header += ["Peak spill / table", "Model (MB)", "Client beside model, fit (MB)"]
     header += ["With predict (MB)", "Fit / first fit"]
     print_table(header, [[*row, f"{fit / runs[0][0]:.1f}x"] for fit, row in runs])

@@ -1,8 +1,9 @@
-"""A SIMULATION of many workers on one machine.
+"""A SIMULATION of many workers, for both plans, from a persisted Dask array.
 
-The graph, scheduler and workers are real, but share this process. Ranking and growing are replaced
-by sleeps as long as they took when measured here, and give tiny results. So the time to copy the
-ranked table to each worker, and the trees to the client, is not included.
+The fit builds its real graphs for that many workers, and every task really runs, one at a time.
+Their measured times and the sizes of their results then go through a model of a cluster: one
+scheduler that takes a fixed time for each task, and a link of fixed speed for each worker and for
+the client. Each task goes to the worker that it asks for, or else to the first that is free.
 
 python benchmarks/cluster_simulation.py [--quick]
 """
@@ -10,72 +11,125 @@ python benchmarks/cluster_simulation.py [--quick]
 import argparse
 import time
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from types import SimpleNamespace
 from unittest import mock
 
 import dask
-from cluster import local_cluster, print_table, seconds, two_classes
-from daskforest.core.cart.bagging import TrainingTable
+import dask.array as da
+from cluster import print_table, two_classes
+from dask._task_spec import DataNode, convert_legacy_graph
+from dask.order import order
+from dask.sizeof import sizeof
+from dask.utils import key_split
 
 from daskforest import RandomForestClassifier
-from daskforest.graph import replicated
+from daskforest.graph import workers
+from daskforest.graph.runner import Runner
+from daskforest.graph.tasks import graph_of
 
-# The steps that are replaced: where each lives, and the units of work in one call.
-STEPS = {
-    "rank_columns": (replicated, lambda X: X.shape[1]),
-    "join_packed": (replicated, lambda *pieces: 1),
-    "join_scales": (replicated, lambda *pieces: 1),
-    "grow_trees": (TrainingTable, lambda table, settings, keys: len(keys)),
-}
-
-
-@contextmanager
-def steps_replaced(replacement):
-    """Each step becomes `replacement(name, units, run_the_real_step)`."""
-    with ExitStack() as stack:
-        for name, (owner, count_units) in STEPS.items():
-
-            def step(*arguments, name=name, count=count_units, real=getattr(owner, name)):  # noqa: B008
-                return replacement(name, count(*arguments), lambda: real(*arguments))
-
-            stack.enter_context(mock.patch.object(owner, name, step))
-        yield
+LINK_BYTES = 1.25e9  # a second: 10 Gbit/s
+LATENCY = 1e-3
+SCHEDULER_SECONDS = 0.5e-3  # a task
+REPEATS = 4  # tree tasks that really run; the rest take their mean time
 
 
-def measure_steps(X, y):
-    """Each step's seconds for a unit of work, and its last result."""
-    taken, done, results = defaultdict(float), defaultdict(int), {}
+class Cluster:
+    def __init__(self, n_workers):
+        self.workers = [f"worker-{number}" for number in range(n_workers)]
+        self.values, self.copies = {}, defaultdict(dict)  # by key: when each holder has it
+        self.free, self.sending, self.receiving = (defaultdict(float) for _ in range(3))
+        self.client_time = self.work = self.moved = 0.0
+        self.tree_tasks = []
 
-    def timed(name, units, run):
+    def submit(self, tasks):
+        keys = [one.key for one in tasks]
+        graph, places = graph_of(tasks).cull(keys), {}
+        for layer in graph.layers.values():
+            if wish := (layer.annotations or {}).get("workers"):
+                places |= {key: wish(key) if callable(wish) else wish for key in layer}
+        new = convert_legacy_graph(
+            {k: v for k, v in graph.items() if k not in self.values}, set(graph)
+        )
+        priority = order(convert_legacy_graph(new | {k: 0 for k in graph if k not in new}))
+        for key in sorted(new, key=priority.get):
+            self.run(key, new[key], places.get(key))
+        return [SimpleNamespace(key=key, release=lambda: None) for key in keys]
+
+    def run(self, key, task, place):
+        if isinstance(task, DataNode):  # persisted beforehand, or small
+            self.values[key] = task.value
+            self.copies[key][self.workers[len(self.values) % len(self.workers)]] = 0.0
+            return
+        seconds = self.execute(key, task)
+        self.free["scheduler"] = max(self.free["scheduler"], self.client_time) + SCHEDULER_SECONDS
+        largest = max(task.dependencies, key=lambda dep: sizeof(self.values[dep]), default=None)
+        is_local = largest is not None and key_split(key) != "grow-trees"
+        choices = [w for w in self.copies[largest] if w != "client"] if is_local else self.workers
+        worker = place or min(choices, key=self.free.__getitem__)
+        inputs = [self.fetch(dep, worker, self.free["scheduler"]) for dep in task.dependencies]
+        start = max(self.free[worker], self.free["scheduler"] + LATENCY, *inputs)
+        self.free[worker] = self.copies[key][worker] = start + seconds
+        self.work += seconds
+
+    def execute(self, key, task):
+        is_tree_task = key_split(key) == "grow-trees"
+        if is_tree_task and len(self.tree_tasks) >= REPEATS:
+            n_trees = len(task.args[2].args if hasattr(task.args[2], "args") else task.args[2])
+            self.values[key] = self.tree_tasks[0][1][:1] * n_trees
+            return n_trees * sum(s / len(trees) for s, trees in self.tree_tasks) / REPEATS
         start = time.thread_time()
-        results[name] = result = run()
-        taken[name] += time.thread_time() - start
-        done[name] += units
-        return result
+        self.values[key] = task({dep: self.values[dep] for dep in task.dependencies})
+        seconds = time.thread_time() - start
+        if is_tree_task:
+            self.tree_tasks.append((seconds, self.values[key]))
+        return seconds
 
-    with steps_replaced(timed):
-        RandomForestClassifier(4, n_jobs=2, random_state=0).fit(X, y)
-    return {name: taken[name] / done[name] for name in done}, results
+    def fetch(self, key, to, asked):
+        """From the holder that can start soonest. Returns when it has arrived."""
+        copies = self.copies[key]
+        if to not in copies:
+            source = min(copies, key=lambda one: max(copies[one], self.sending[one]))
+            size = sizeof(self.values[key])
+            ready, seconds = max(asked, copies[source]) + LATENCY, size / LINK_BYTES
+            if seconds > LATENCY / 10:  # small messages slip in between
+                ready = max(ready, self.sending[source], self.receiving[to])
+                self.sending[source] = self.receiving[to] = ready + seconds
+            copies[to], self.moved = ready + seconds, self.moved + size
+        return copies[to]
+
+    def watch(self, tasks, on_result):
+        keys = [future.key for future in self.submit(tasks)]
+        for key in sorted(keys, key=lambda key: min(self.copies[key].values())):
+            self.client_time = max(self.client_time, self.fetch(key, "client", self.client_time))
+            on_result(self.values[key])
+        return [self.values[key] for key in keys]
+
+    def wait(self, kept):
+        ends = [min(self.copies[one.key].values()) + LATENCY for one in kept]
+        self.client_time = max([self.client_time, *ends])
 
 
-def simulate(X, y, n_trees, n_workers, unit_seconds, stand_ins):
-    slept = []
-
-    def sleep(name, units, run):
-        slept.append(units * unit_seconds[name])
-        time.sleep(units * unit_seconds[name])
-        return stand_ins[name][:1] * units if name == "grow_trees" else stand_ins[name]
-
-    with (
-        # Each worker's profiler samples 100 times a second, which 64 in one process cannot afford.
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        local_cluster(n_workers, processes=False, memory_limit=0) as cluster,
-        cluster.get_client(),
-        steps_replaced(sleep),
-    ):
-        wall = seconds(lambda: RandomForestClassifier(n_trees).fit(X, y))
-    efficiency = sum(slept) / (n_workers * wall)
-    return [n_workers, n_trees, f"{sum(slept):.0f}", f"{wall:.1f}", f"{efficiency:.0%}"]
+def simulate(X, y, n_trees, n_workers, plan):
+    cluster, chunk = Cluster(n_workers), -(-len(X) // n_workers)
+    arrays = dask.persist(da.from_array(X, (chunk, -1)), da.from_array(y, chunk))
+    replacements = {
+        "capacity": workers.Capacity(n_workers, 16 * 10**9),
+        "thread_places": lambda _: cluster.workers,
+        "_submit": lambda _, tasks: cluster.submit(tasks),
+        "_watch_cluster": lambda _, *arguments: cluster.watch(*arguments),
+        "wait": lambda _, kept: cluster.wait(kept),
+    }
+    with ExitStack() as stack:
+        for name, replacement in replacements.items():
+            stack.enter_context(mock.patch.object(Runner, name, replacement))
+        stack.enter_context(mock.patch.object(workers, "active_client", SimpleNamespace))
+        memory = X.nbytes // 8 if plan == "sharded" else None
+        stack.enter_context(dask.config.set({"daskforest.task-memory": memory}))
+        assert RandomForestClassifier(n_trees, random_state=0).fit(*arrays).plan_.kind == plan
+    efficiency = cluster.work / (n_workers * cluster.client_time)
+    figures = f"{cluster.work:.0f}", f"{cluster.moved / 1e9:.1f}", f"{cluster.client_time:.1f}"
+    return [plan, n_workers, n_trees, *figures, f"{efficiency:.0%}"]
 
 
 if __name__ == "__main__":
@@ -83,11 +137,9 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to check that it runs")
     quick = parser.parse_args().quick
     X, y = two_classes(20_000 if quick else 1_000_000, 28)
-    _, stand_ins = measure_steps(X[:5000], y[:5000])  # this also compiles
-    unit_seconds, _ = measure_steps(X, y)
-    runs = [(16, 4)] if quick else [(500, 64), (4000, 64)]
-    print(f"Simulated: {len(X):,} x 28, {unit_seconds['grow_trees']:.2f} s a tree.\n")
+    simulate(X[:5000], y[:5000], 2, 2, "sharded")  # compiles
+    runs = [(500, 64, "replicated"), (4000, 64, "replicated"), (64, 64, "sharded")]
     print_table(
-        ["Workers", "Trees", "Work (s)", "Fit (s)", "Efficiency"],
-        [simulate(X, y, *run, unit_seconds, stand_ins) for run in runs],
+        ["Plan", "Workers", "Trees", "Work (s)", "Moved (GB)", "Fit (s)", "Efficiency"],
+        [simulate(X, y, *run) for run in ([(40, 4, "replicated")] if quick else runs)],
     )

@@ -3,6 +3,7 @@
 python benchmarks/costs.py
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -52,13 +53,18 @@ def million(**_):
     return tables.classes(1_000_000, 28).split()[:2]
 
 
-def fit_cost(make, trees, **shape):
-    """Seconds, and megabytes of: the input, the peak beyond input and model, the model."""
-    from daskforest import RandomForestClassifier
+def forest_for(y):
+    from daskforest import RandomForestClassifier, RandomForestRegressor
 
+    return RandomForestRegressor if y.dtype.kind == "f" else RandomForestClassifier
+
+
+def fit_cost(make, trees, threads=2, **shape):
+    """Seconds, and megabytes of: the input, the peak beyond input and model, the model."""
     X, y = make(**shape)
-    RandomForestClassifier(2).fit(X[:3000], y[:3000])
-    model, process = RandomForestClassifier(trees, n_jobs=2, random_state=0), psutil.Process()
+    forest = forest_for(y)
+    forest(2, max_depth=3).fit(X[:250_000], y[:250_000])
+    model, process = forest(trees, n_jobs=threads, random_state=0), psutil.Process()
     fit = threading.Thread(target=model.fit, args=(X, y))
     peak = before = process.memory_info().rss
     start = time.perf_counter()
@@ -82,6 +88,47 @@ def growth():
         print(f"| {name} | {seconds:.2f} | {' | '.join(f'{size:.0f}' for size in sizes)} |")
 
 
+def long_and_narrow(regression):
+    X, y = graded(2_000_000, 6, 2)
+    return X, X[:, 0] + y.astype(float) if regression else y
+
+
+def memory_a_thread():
+    print("\n| 2,000,000 x 6, 8 trees | Bytes a row for each further thread |\n|---|--:|")
+    for name in "classes", "regression":
+        peaks = []
+        for threads in 4, 8:  # with fewer, ranking sets the peak
+            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                case = {"threads": threads, "regression": name == "regression"}
+                peaks.append(fresh.submit(fit_cost, long_and_narrow, 8, **case).result()[2])
+        print(f"| {name} | {(peaks[1] - peaks[0]) / 4 / 2:.0f} |")
+
+
+def share_holding_the_gil(folder):
+    """py-spy samples a process that fits: once only while it holds the GIL, and once throughout."""
+    print("\n| Table | Samples that hold the GIL |\n|---|--:|")
+    for name in "adult", "california", "covertype_15k", "letter", "magic", "100,000 x 50":
+        table = tables.main_tables(folder)[name]()
+        model = forest_for(table.y)(100, n_jobs=1).fit(table.X, table.y)
+        counts = []
+        for only in ["--gil"], []:
+            with tempfile.NamedTemporaryFile("r") as out:
+                command = ["py-spy", "record", "-p", str(os.getpid()), "-d", "2", "-r", "400"]
+                command += ["--nonblocking", "-f", "raw", "-o", out.name, *only]
+                spy = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+                while spy.poll() is None:
+                    model.fit(table.X, table.y)
+                counts.append(sum(int(line.split()[-1]) for line in out))
+        print(f"| {name} | {counts[0] / counts[1]:.1%} |", flush=True)
+
+
 if __name__ == "__main__":
-    start_up()
-    growth()
+    cases = {"start-up": start_up, "growth": growth, "threads": memory_a_thread}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="*", choices=cases, default=list(cases))
+    parser.add_argument("--gil", metavar="DATA", help="also measure the GIL on these tables")
+    options = parser.parse_args()
+    for case in options.cases:
+        cases[case]()
+    if options.gil:
+        share_holding_the_gil(options.gil)
