@@ -37,7 +37,7 @@ class TrainingTable:
     growers: GrowerPool = field(default_factory=GrowerPool)
 
     def __sizeof__(self) -> int:
-        return self.block.__sizeof__() + sum(some.__sizeof__() for some in self.values)
+        return self.block.__sizeof__() + sum(some.values.nbytes for some in self.values)
 
 
 @dataclass(frozen=True)

@@ -50,9 +50,6 @@ class NodeArrays(NamedTuple):
             value=buffer(n_values, dtype=float),
         )
 
-    def __sizeof__(self) -> int:
-        return sum(array.nbytes for array in self)
-
     def select(self, indexes: Sequence[slice | np.ndarray]) -> "NodeArrays":
         """`indexes` are of NODES, SPLITS, LEAVES and VALUES."""
         return NodeArrays(*[array[indexes[axis]] for array, axis in zip(self, _AXES, strict=True)])

@@ -28,10 +28,6 @@ class RankedColumns(NamedTuple):
     def rows(self, start: int, stop: int) -> "RankedColumns":
         return RankedColumns(self.ranks[start:stop], self.fields)
 
-    def __sizeof__(self) -> int:
-        is_dense = isinstance(self.ranks, np.ndarray)
-        return self.ranks.nbytes if is_dense else 2 * self.ranks.data.nbytes
-
 
 def rank_columns(
     X: Any, first_feature: int = 0, may_overwrite: bool = False

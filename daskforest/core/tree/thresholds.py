@@ -17,9 +17,6 @@ class SortedValues(NamedTuple):
     starts: np.ndarray  # where in `values` each feature's rank 0 would be
     values: np.ndarray
 
-    def __sizeof__(self) -> int:
-        return self.values.nbytes
-
     def set_thresholds(self, neighbours: np.ndarray, thresholds: np.ndarray) -> None:
         """Fill in the NaN thresholds of these features' splits. `neighbours` has a row for each
         split: its feature, and the ranks on either side of it."""
