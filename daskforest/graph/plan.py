@@ -31,11 +31,11 @@ CLUSTER_TASK_WORK = 120_000_000
 SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
 RANKED_IN_A_TASK = 1 << 16  # values, in about the time that it takes to schedule
 
-TASK_SHARE = 1 / 5  # of a thread's usable memory: its rows, those joined, and the next task's
+TASK_SHARE = 0.1  # of a thread's usable memory, which also holds the next rows and the last trees
 TASK_BYTES = 1 << 25, 1 << 28  # fewer are not worth a task; more would leave threads idle
 MOST_TREES = 128  # whose upper nodes are split together
 SAMPLE_ROW_BYTES = 10  # a row and its weight, before and after a split
-TASKS_A_PASS = 16  # at least, if each pass reads the table from disk
+TASKS_A_PASS = 32  # at least, if each pass reads the table from disk
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def shard_sizes(recipe: Recipe, table_bytes: int, capacity: Capacity, on_disk: b
         task_rows=ceil(task_bytes / row_bytes),
         tasks_a_pass=tasks_a_pass,
         gathers_a_pass=tasks_a_pass if on_disk else n_threads,
-        trees=max(min(2 * trees, MOST_TREES), 1),
+        trees=max(min(4 * trees, MOST_TREES), 1),
     )
 
 

@@ -231,10 +231,12 @@ class ShardedPlan:
             selections = [(Inputs(parts), number) for parts in gathered]
             rows = tasks("select-rows", shards.select_rows, selections, self._places)
             calls.append((job, upper, nodes, Inputs(rows)))
-        return tasks("grow-subtrees", shards.grow_subtrees, calls, places)
+        return self._runner.on_disk("grow-subtrees", shards.grow_subtrees, calls, places)
 
     def _finish(self, job: Delayed, upper: Delayed, wanted: range, grown: Inputs) -> Delayed:
-        trees = task("assemble-trees", shards.assemble_trees, upper, wanted, grown)
+        (trees,) = self._runner.on_disk(
+            "assemble-trees", shards.assemble_trees, [(upper, wanted, grown)]
+        )
         calls = [(values, trees) for values in self._values]
         found = tasks(
             "find-thresholds", shards.find_thresholds, calls, self._runner.thread_places()

@@ -234,7 +234,7 @@ def grow_tree(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit:
                 note_split(problem, parts.splitter, sides, nodes[U(n_nodes)], nodes[U(n_nodes + 1)])
                 node.left, n_nodes = n_nodes, n_nodes + 2
 
-        node.value_start, node.value_count = n_values, 0
+        node.value_start, node.value_count, node.impurity = n_values, 0, 0.0
         if rules.keeps_split_values or not splits:
             if n_values + work.width > len(work.entries.values):
                 return False

@@ -76,12 +76,13 @@ def join_nodes(parts: Sequence[NodeArrays], places: Sequence[int | np.ndarray]) 
     """One tree from parts of it. `places` orders the nodes of any one depth from the left."""
     n_places = 1 + max(int(np.max(place, initial=0)) for place in places)
     pairs = zip(parts, places, strict=True)
-    order = np.concatenate([part.depth.astype(np.int64) * n_places + at for part, at in pairs])
-    order = narrowed(order)
-    joined = NodeArrays(*map(np.concatenate, zip(*parts, strict=True)))
-    is_split = joined.feature != LEAF
-    by_axis = order, order[is_split], order[~is_split], order.repeat(joined.value_count)
-    return joined.select([np.argsort(keys, kind="stable") for keys in by_axis])
+    order = np.concatenate([narrowed(p.depth.astype(int) * n_places + at, 1) for p, at in pairs])
+    is_split = np.concatenate([part.feature != LEAF for part in parts])
+    counts = np.concatenate([part.value_count for part in parts])
+    by_axis = order, order[is_split], order[~is_split], order.repeat(counts)
+    indexes = [narrowed(np.argsort(keys, kind="stable")) for keys in by_axis]
+    fields = zip(zip(*parts, strict=True), _AXES, strict=True)  # one at a time, to save memory
+    return NodeArrays(*[np.concatenate(field).take(indexes[axis], 0) for field, axis in fields])
 
 
 @step
