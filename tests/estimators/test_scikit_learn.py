@@ -39,6 +39,7 @@ def test_conventions(estimator, check):
 @pytest.mark.parametrize("make", FORESTS)
 def test_parameters_and_defaults_are_scikit_learns(make):
     expected = getattr(ensemble, make.__name__)().get_params() | {"replace": True}
+    expected |= {"categorical_features": None, "date_parts": True, "store": None}
     if not is_classifier(make()):
         expected["quantiles"] = False
     if make is RandomForestRegressor:
