@@ -86,8 +86,8 @@ def _walk_on_threads(
 
         if n_tasks == 1:
             return walk(trees, features, so_far)
-        first_row = walk_rows(0, 1)  # also builds the layout that the threads share
-        result = np.empty((n_rows, *first_row.shape[1:]), first_row.dtype)
+        empty = walk_rows(0, 0)  # also builds the layout that the threads share
+        result = np.empty((n_rows, *empty.shape[1:]), empty.dtype)
         bounds = [n_rows * number // n_tasks for number in range(n_tasks + 1)]
         run_on_threads(tasks("predict", fill, pairwise(bounds)), n_threads, progress.advance)
         return result
