@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.analysis.nodes import Nodes, goes_left, in_batches, nodes_of, split_at
+from daskforest.core.analysis.nodes import Nodes, in_batches, nodes_of, sends_left, split_at
 from daskforest.core.jit import kernel, read_only, step, subroutine
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import LEAF
@@ -113,7 +113,7 @@ def _partition(nodes: Nodes, node: int, values: np.ndarray, members: np.ndarray)
         member = members[at]
         members[at] = members[U(n_left)]
         members[U(n_left)] = member
-        n_left += goes_left(nodes, split, values[member])
+        n_left += sends_left(nodes, split, values[member])
     return n_left
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.jit import kernel, step
+from daskforest.core.tree.routing import category_position, describe_orders, goes_left
 from daskforest.core.tree.structure import LEAF, Tree
 
 BATCH_NODES = 1 << 16  # enough to share Python's overhead, and few enough to stay in cache
@@ -22,11 +23,9 @@ class Nodes(NamedTuple):
     depth: np.ndarray
     share: np.ndarray  # of its parent's training weight
 
-    # A split that orders its feature's categories reads a row of `orders`: where their positions
-    # start, and how many there are. Other nodes have -1.
-    order: np.ndarray
-    orders: np.ndarray
-    positions: np.ndarray  # NaN for a category that the tree takes as missing
+    order: np.ndarray  # the node's place in `orders`, whose first is that of a plain number
+    orders: np.ndarray  # of `routing.ORDER`
+    positions: np.ndarray  # which `orders` point into
 
     first_entry: np.ndarray  # of the node's value; there is one past the last node
     value_column: np.ndarray
@@ -52,8 +51,8 @@ def nodes_of(trees: Sequence[Tree]) -> Nodes:
 
     feature = joined("feature", np.int32)
     splits = np.flatnonzero(feature != LEAF)
-    n_categories = joined("category_count", np.int64)
-    positions = joined("category_position", np.float64)
+    n_categories = np.append(0, joined("category_count", np.int64))
+    positions = joined("category_position", np.int64)  # a type that needs no copy
     nodes = Nodes(
         roots=np.cumsum([0, *(tree.n_nodes for tree in trees)]),
         feature=feature,
@@ -63,8 +62,8 @@ def nodes_of(trees: Sequence[Tree]) -> Nodes:
         depth=np.zeros(len(feature), np.int32),
         share=np.ones(len(feature)),
         order=_order_rows(trees),
-        orders=np.column_stack([n_categories.cumsum() - n_categories, n_categories]),
-        positions=np.where(positions < 0, np.nan, positions),
+        orders=describe_orders(positions, n_categories, copies=[]),
+        positions=positions,
         first_entry=np.append(0, joined("value_count", np.int64).cumsum()),
         value_column=joined("value_column", np.uint32),
         value=joined("value", np.float64),
@@ -77,10 +76,10 @@ def nodes_of(trees: Sequence[Tree]) -> Nodes:
 
 
 def _order_rows(trees: Sequence[Tree]) -> np.ndarray:
-    rows, first = [], 0
+    rows, first = [], 1
     for tree in trees:
         ordered = tree.ordered_features
-        rows.append(np.full(tree.n_nodes, -1, np.int32))
+        rows.append(np.zeros(tree.n_nodes, np.int32))
         for row, feature in enumerate(ordered, first):
             rows[-1][tree.feature == feature] = row
         first += len(ordered)
@@ -112,21 +111,15 @@ class Split(NamedTuple):
 
     threshold: float
     missing_left: bool
-    first_position: int
-    n_categories: int  # -1 if values are compared as they are
+    order: int
 
 
 @step
 def split_at(nodes: Nodes, node: int) -> Split:
-    order = nodes.order[node]
-    first_position = nodes.orders[order, 0] if order >= 0 else 0
-    n_categories = nodes.orders[order, 1] if order >= 0 else -1
-    return Split(nodes.threshold[node], nodes.missing_left[node], first_position, n_categories)
+    return Split(nodes.threshold[node], nodes.missing_left[node], nodes.order[node])
 
 
 @step
-def goes_left(nodes: Nodes, split: Split, x: float) -> bool:
-    if split.n_categories >= 0:
-        is_known = 0 <= x < split.n_categories
-        x = nodes.positions[split.first_position + int(x)] if is_known else np.nan
-    return (x <= split.threshold) | (np.isnan(x) & split.missing_left)
+def sends_left(nodes: Nodes, split: Split, x: float) -> bool:
+    value = category_position(x, nodes.orders[split.order]) if split.order else x
+    return goes_left(value, split.threshold, split.missing_left)

@@ -23,7 +23,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from daskforest.core.analysis.nodes import Nodes, goes_left, in_batches, nodes_of, split_at
+from daskforest.core.analysis.nodes import Nodes, in_batches, nodes_of, sends_left, split_at
 from daskforest.core.jit import kernel, step, subroutine
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import LEAF, Tree
@@ -241,7 +241,7 @@ def _follow_edge(visit: _Visit, path: _Path, depth: int, lanes: int) -> None:
     is_left = child == nodes.left[parent]
     followed, follows = path.follows[earlier], path.follows[edge]
     for row in range(lanes):
-        follows[row] = followed[row] * (goes_left(nodes, split, x[row]) == is_left)
+        follows[row] = followed[row] * (sends_left(nodes, split, x[row]) == is_left)
 
     share = nodes.share[child]
     cover = path.cover[edge] = path.cover[earlier] * share

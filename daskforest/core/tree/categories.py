@@ -19,6 +19,7 @@ Orders = dict[int, np.ndarray]  # for each feature that a tree orders, each cate
 
 _RESPONSE_BITS = 15  # so that a sum of squares fits in 64 bits
 _MIN_CATEGORY_ROWS = 10  # rarer categories would give their own labels away
+_MIN_CATEGORY_ROWS_MULTICLASS = 2  # rows seldom agree by chance on one of several classes
 _MIN_VARIANCE_RATIO = 4.0  # between categories to within them; 1 is chance
 _MIN_VARIANCE_SHARE = 0.02  # weaker effects are mostly other features', seen through this one
 
@@ -116,7 +117,8 @@ def order_categories(sums: np.ndarray, settings: TreeSettings) -> Orders:
     seen = np.bincount(owner, rows > 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = between * (n - seen) / (within * (seen - 1))
-    common = rows >= _MIN_CATEGORY_ROWS
+    is_multiclass = min(settings.n_classes, default=0) > 2
+    common = rows >= (_MIN_CATEGORY_ROWS_MULTICLASS if is_multiclass else _MIN_CATEGORY_ROWS)
     clear = (ratio > _MIN_VARIANCE_RATIO) & (between > _MIN_VARIANCE_SHARE * within)
     trusted = excess * common
     orders = {}

@@ -7,7 +7,9 @@ import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
+from daskforest.core.analysis.category_orders import in_tree_order
 from daskforest.core.tree.pruning import truncate
+from daskforest.core.tree.routing import goes_left
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.any_forest import check_is_forest
 from daskforest.inspection.plots.style import axes_or_new, class_colours, number
@@ -96,9 +98,9 @@ def _conditions(tree: Tree, schema: Any) -> list[str]:
             test = "is not missing"
         elif feature in schema.categories:
             categories = schema.categories[feature]
-            positions = orders.get(feature, np.arange(len(categories)))
-            goes_left = np.where(positions < 0, missing_left, positions <= threshold)
-            test = _category_test(categories, goes_left)
+            codes = np.arange(len(categories))
+            positions = in_tree_order(codes, orders[feature]) if feature in orders else codes
+            test = _category_test(categories, goes_left(positions, threshold, missing_left))
         elif schema.kinds.get(feature) == "datetime":
             time = pd.Timestamp(int(threshold) // 10**6, unit="s", tz=schema.zones.get(feature))
             test = f"≤ {time:%Y-%m-%d %H:%M:%S}".removesuffix(":00").removesuffix(" 00:00")
@@ -110,9 +112,9 @@ def _conditions(tree: Tree, schema: Any) -> list[str]:
     return conditions
 
 
-def _category_test(categories: Any, goes_left: np.ndarray) -> str:
+def _category_test(categories: Any, is_left: np.ndarray) -> str:
     """Names the side with fewer categories."""
-    word, side = ("in", goes_left) if goes_left.mean() <= 0.5 else ("not in", ~goes_left)
+    word, side = ("in", is_left) if is_left.mean() <= 0.5 else ("not in", ~is_left)
     named = [name[:16] for name in categories.filter(side)[:MOST_CATEGORIES_NAMED].to_pylist()]
     more = [f"+{side.sum() - len(named)}"] if side.sum() > len(named) else []
     return f"{word}\n{{{', '.join(named + more)}}}"
