@@ -72,7 +72,7 @@ def test_worker_memory_returns_and_tasks_have_names(make_client, table, plan):
     names = {key_split(record["key"]) for record in stream.data}
     assert {
         "rows",
-        "out-of-bag",
+        "apply-trees",
         "grow-trees" if plan == "replicated" else "grow-subtrees",
     } <= names
 
@@ -147,7 +147,7 @@ def test_what_cannot_fit_is_refused_with_what_would(monkeypatch):
     with pytest.raises(MemoryError, match="25% of the rows"):
         plan.check_disk_room(10**9, 10**9)
     monkeypatch.setattr(plan, "local_memory", lambda: 3 * 10**9)
-    with pytest.raises(MemoryError, match="n_jobs=4"):
+    with pytest.raises(MemoryError, match="n_jobs=3"):
         plan.check_threads_fit(10**7, 10**9, 64)
 
 
