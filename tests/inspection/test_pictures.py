@@ -63,13 +63,19 @@ def test_a_regressor_of_two_features_is_drawn_as_a_surface(moons, ax):
     np.testing.assert_array_equal(ax.collections[-1].get_array(), X["up"])
 
 
-@pytest.mark.parametrize(("quantiles", "band"), [(True, "interval"), (False, "of trees")])
-def test_the_fit_says_what_its_band_is(wave, ax, quantiles, band):
-    model = RandomForestRegressor(5, quantiles=quantiles, random_state=0).fit(*wave)
+@pytest.mark.parametrize("options", [{}, {"quantiles": True}, {"bootstrap": False}])
+def test_the_fit_says_what_its_band_is(wave, ax, options):
+    model = RandomForestRegressor(20, random_state=0, **options).fit(*wave)
     plots.plot_fit(model, da.from_array(wave[0], 70), wave[1], ax=ax)
     x, fit = ax.lines[-1].get_data()
     np.testing.assert_array_equal(fit, model.predict(x[:, None]))
-    assert ax.collections[0].get_label().endswith(band)
+    band = ax.collections[0]
+    if model.bootstrap:
+        assert band.get_label() == "90% interval"
+        drawn = band.get_paths()[0].vertices[:, 1]
+        assert set(drawn) == set(model.predict_interval(x[:, None]).ravel())
+    else:
+        assert band.get_label() == "middle 90% of trees"
 
 
 def test_a_picture_that_cannot_hold_the_model_is_refused(moons, friedman):

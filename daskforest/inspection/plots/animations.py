@@ -39,7 +39,9 @@ class ForestAnimation(FuncAnimation):
     def _show(self, n_trees: int) -> list:
         first_trees = copy(self._model)
         forest = self._model.forest_[:n_trees]
-        first_trees.fitted_ = replace(self._model.fitted_, forest=forest, leaf_samples=None)
+        first_trees.fitted_ = replace(
+            self._model.fitted_, forest=forest, leaf_samples=None, calibration=None
+        )
         self.ax.clear()
         self._draw_model(first_trees, self.ax)
         self.ax.axis(self._limits)

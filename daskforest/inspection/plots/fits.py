@@ -85,8 +85,8 @@ def plot_fit(
 ) -> Axes:
     """A regressor's fit to one feature, with a band.
 
-    With `quantiles=True` the band lies between two predicted quantiles of y. Otherwise it is the
-    spread of the trees' own predictions, which is no prediction interval.
+    The band is `predict_interval`'s. Where there is none, as with `bootstrap=False` or a coverage
+    of 1, it is the spread of the trees' own predictions, which is no prediction interval.
 
     Parameters
     ----------
@@ -123,12 +123,12 @@ def plot_fit(
     ax = axes_or_new(ax)
     low, high = _limits(points, margin=0)[0]
     grid = np.linspace(low, high, 1000)[:, None]
-    levels = [(1 - coverage) / 2, (1 + coverage) / 2]
-    if model.fitted_.leaf_samples is None:
+    if model.fitted_.calibration is None or coverage == 1:
+        levels = [(1 - coverage) / 2, (1 + coverage) / 2]
         band = np.quantile(model.predict_per_tree(grid), levels, axis=1)
         label = f"middle {coverage:.0%} of trees"
     else:
-        band, label = model.predict_quantiles(grid, levels).T, f"{coverage:.0%} interval"
+        band, label = model.predict_interval(grid, coverage).T, f"{coverage:.0%} interval"
     ax.fill_between(grid[:, 0], *band, color="C0", alpha=0.25, linewidth=0, label=label)
     if y is not None:
         ax.plot(points[:, 0], y, ".", color="0.35", markersize=4, label="data")
