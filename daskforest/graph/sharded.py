@@ -5,7 +5,7 @@ Then each subtree's rows are gathered in one task and grown there. To keep tasks
 through a whole group of shards, one at a time.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import chain, cycle
@@ -178,14 +178,18 @@ class ShardedPlan:
         packed = _pack(sizes, min(self._sizes.task_rows, even_share))
         passes = in_groups(packed, self._sizes.tasks_a_pass)
         grown: list[tuple[int, Delayed]] = []  # with the last tree that each has a part of
-        n_assembled = 0
+        n_assembled, n_given = 0, Counter[str | None]()
         for number, jobs in enumerate(passes or [[]]):
             gathered = self._gather(held, jobs)
-            places = runner.thread_places()  # asked anew, since workers may have joined
-            for some in in_groups(list(enumerate(jobs)), len(places)):
+            waiting = list(enumerate(jobs))
+            while waiting:
                 while len(running) > 1:
                     runner.wait(running.popleft())
                     yield []
+                # Asked anew, since workers may have joined. Those that had the least come first.
+                places = sorted(runner.thread_places(), key=n_given.__getitem__)
+                some, waiting = waiting[: len(places)], waiting[len(places) :]
+                n_given.update(places[: len(some)])
                 running.append(runner.persist(self._grow(job, upper, gathered, some, places)))
                 grown += [
                     (nodes[-1][0], one) for (_, nodes), one in zip(some, running[-1], strict=True)
