@@ -214,7 +214,8 @@ def test_lazy_out_of_bag_results_refuse_a_changed_source(client, tmp_path):
     dd.from_pandas(table, 2).to_parquet(tmp_path)
     d = dd.from_map(pd.read_parquet, sorted(tmp_path.iterdir()))
     with dask.config.set({"daskforest.task-memory": "40kB"}):
-        model = RandomForestRegressor(20, oob_score=True, max_depth=2).fit(d[COLUMNS], d.w)
+        model = RandomForestRegressor(40, oob_score=True, max_depth=2, random_state=0)
+        model.fit(d[COLUMNS], d.w)
     assert np.corrcoef(model.oob_prediction_.compute(), table.w)[0, 1] > 0.8
     dd.from_pandas(table[::-1].reset_index(drop=True), 2).to_parquet(tmp_path)
     with pytest.raises(ValueError, match=r"changed (since the fit|between two reads)"):

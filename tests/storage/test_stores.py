@@ -318,8 +318,11 @@ def s3_options(monkeypatch):
         "client_kwargs": {"region_name": "eu-west-1"},
         "config_kwargs": {"proxies": {}},
     }
-    fsspec.filesystem("s3", **options).mkdir("forests")
+    s3 = fsspec.filesystem("s3", **options)
+    s3.mkdir("forests")
     yield options
+    s3.invalidate_cache()
+    s3.rm("forests", recursive=True)  # all of a process's servers share their buckets
     server.stop()
 
 
