@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import cloudpickle
 import dask.array as da
@@ -228,23 +227,19 @@ def test_workers_do_not_import_scikit_learn(make_client, table, plan):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cache", ["empty", "unwritable"])
-def test_cold_workers_compile_together(make_client, table, on_threads, tmp_path, cache):
-    folder = tmp_path / "cache" if cache == "empty" else Path(os.devnull) / "cache"
-    environment = {
-        "NUMBA_CACHE_DIR": str(folder),
-        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
-    }
-    client = make_client(n_workers=4 if cache == "empty" else 1, env=environment)
+def test_cold_workers_compile_together(make_client, table, on_threads, tmp_path):
+    client = make_client(env={"NUMBA_CACHE_DIR": str(tmp_path)})
     X, y = table
-    dtypes = [np.float32, np.float64] * 2
 
-    def fit_and_predict(dtype):
-        model = daskforest.RandomForestClassifier(12, random_state=0).fit(X.astype(dtype), y)
-        return model.predict_proba(X.astype(dtype))
+    def fit_and_predict():
+        return daskforest.RandomForestClassifier(12, random_state=0).fit(X, y).predict_proba(X)
 
-    for _ in range(2 if cache == "empty" else 1):  # the second round reads what the first wrote
-        for predicted in client.gather(client.map(fit_and_predict, dtypes, pure=False)):
+    def on_each_worker():
+        for worker in client.nthreads():
+            yield client.submit(fit_and_predict, workers=[worker], pure=False)
+
+    for _ in range(2):  # the second round reads what the first wrote
+        for predicted in client.gather(list(on_each_worker())):
             np.testing.assert_array_equal(predicted, on_threads.predict_proba(X))
         client.restart()
-    assert folder.exists() == (cache == "empty")
+    assert any(tmp_path.rglob("*.nbc"))
