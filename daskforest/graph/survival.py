@@ -93,9 +93,9 @@ def shuffled_concordance_falls(
     out-of-bag rows in one pool, drawn from the whole table.
     """
     offers = data.map(_offer_rows, sampling, seeds_of(forest), data.n_rows, seed, label="Drawing")
-    X, labels, unseen = zip(*offers, strict=True)
+    X, labels, unseen_by_block = zip(*offers, strict=True)
     pool = share([join_rows(*X), *join_labels(*labels), membership.tocsr()], "pool")
-    unseen, runner, calls, first = np.hstack(unseen), data.runner, [], 0
+    unseen, runner, calls, first = np.hstack(unseen_by_block), data.runner, [], 0
     for part in split_forest(forest, runner.capacity):
         bounds = even_bounds(len(part), min(len(part), 2 * runner.capacity.n_threads))
         for start, stop in pairwise(bounds):
