@@ -32,6 +32,7 @@ class Trainer:
         logger.info("%s", self.plan)
         if runner.verbose:
             print(f"Plan: {self.plan}", file=sys.stderr)
+        runner.expect(survey.table_bytes)  # a sparse table's size is known only now
         if runner.client is None:
             check_threads_fit(data.n_rows, survey.table_bytes, runner.capacity.n_threads)
         shape = TableShape(data.n_rows, data.n_features, survey.n_outputs, survey.sparse)
