@@ -112,7 +112,7 @@ def test_categories_and_labels_come_back(folder):
 
 
 def test_neither_a_fit_nor_loading_holds_or_reads_trees(folder, reads):
-    model = RandomForestClassifier(8, store=folder).fit(X, y > 0)
+    model = RandomForestClassifier(8, store=folder, random_state=0).fit(X, np.arange(len(X)) % 2)
     assert len(pickle.dumps(model)) < stored.size_of(model.forest_) / 8
     assert len(daskforest.load(folder)) == 8
     assert reads == []
