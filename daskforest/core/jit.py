@@ -20,14 +20,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import types
-from numba.extending import (
-    models,
-    overload,
-    overload_method,
-    register_jitable,
-    register_model,
-    typeof_impl,
-)
+from numba.extending import models, overload, overload_method, register_jitable, register_model
 
 from daskforest.core.jit_shortcut import step_options
 
@@ -41,6 +34,7 @@ _CALLED: Any = _OPTIONS | step_options() | {"forceinline": False}
 _INLINED: Any = _CALLED | {"forceinline": True}
 
 _kernels: dict[tuple, Callable[..., Any]] = {}
+_with_methods: list[type] = []
 _method_arities: dict[str, int] = {}
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit Numba's locks from a compile
@@ -64,17 +58,36 @@ def subroutine(function: Function) -> Function:
     return register_jitable(**_CALLED)(_noted(function))
 
 
-class _WithMethods(types.NamedTuple):
+class _Whole(types.NamedTuple):
+    """Passed to steps as one value. Numba would spell out every field of every array in it."""
+
+
+class _WithMethods(_Whole):
     """A type of its own, so that other named tuples' fields are not taken for methods."""
 
 
-register_model(_WithMethods)(models.TupleModel)
+@register_model(_Whole)
+@register_model(_WithMethods)
+class _WholeModel(models.TupleModel):
+    def get_argument_type(self) -> Any:
+        return self.get_value_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+    from_argument = as_argument
+
+
+def _type_of(value: Any) -> Any:
+    if not hasattr(value, "_fields"):
+        return numba.typeof(value)
+    kind = _WithMethods if isinstance(value, tuple(_with_methods)) else _Whole
+    return kind([*map(_type_of, value)], type(value))
 
 
 def compiled_methods(cls: Class) -> Class:
     """Let kernels call the methods of a named tuple. A kernel compiles only those that it meets."""
-    if issubclass(cls, tuple):
-        typeof_impl.register(cls)(lambda one, _: _WithMethods([*map(numba.typeof, one)], type(one)))
+    _with_methods.append(cls)
     for name, member in vars(cls).items():
         if isinstance(member, FunctionType) and not name.startswith("_"):
             if name not in _method_arities:
@@ -126,7 +139,7 @@ def compiled_for(function: Callable[..., Any], args: tuple) -> Callable[..., Any
                 _kernels[key] = np.errstate(all="ignore")(function)  # hashes overflow on purpose
             else:
                 with _fewer_collections():
-                    _kernels[key] = _compile(function, tuple(map(numba.typeof, args)))
+                    _kernels[key] = _compile(function, tuple(map(_type_of, args)))
     return _kernels[key]
 
 
