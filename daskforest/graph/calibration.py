@@ -9,6 +9,10 @@ from daskforest.core.tree.seeds import U, derive
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
+from daskforest.graph.tasks import in_groups
+
+_CACHED_COUNTS = 2**17
+_FEW_DRAWS = 2**21  # rows x trees, which are done before tasks would have started
 
 
 class UnseenRows(NamedTuple):
@@ -23,6 +27,8 @@ def sample_unseen_rows(
     data: Dataset, sampling: Sampling, tree_seeds: list[int], share: float, seed: int
 ) -> UnseenRows:
     """A `share` of the rows that have weight, less those that every tree drew."""
+    if data.whole is not None and data.n_rows * len(tree_seeds) <= _FEW_DRAWS:
+        return _sample_block(data.whole, data.whole.sampler(sampling, 0), tree_seeds, share, seed)
     blocks = data.map(_sample_block, sampling, tree_seeds, share, seed)
     return UnseenRows(*(join_rows(*pieces) for pieces in zip(*blocks, strict=True)))
 
@@ -33,9 +39,10 @@ def _sample_block(
     numbers = rows.first_row + np.arange(len(rows))
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     chosen = np.flatnonzero((derive(U(seed), numbers) <= share * 2.0**64) & (weights > 0))
-    unseen = np.array([sampler.counts(one)[chosen] for one in tree_seeds]).T == 0
-    usable = unseen.any(axis=1)
-    chosen, units = chosen[usable], rows.units()
+    batches = in_groups(tree_seeds, 1 + _CACHED_COUNTS // len(rows))
+    unseen = np.vstack([(sampler.counts(seeds) == 0).take(chosen, axis=1) for seeds in batches])
+    usable = unseen.any(axis=0)
+    chosen, unseen = chosen[usable], unseen.compress(usable, axis=1)
     return UnseenRows(
-        rows.X[chosen], rows.y[chosen], weights[chosen], units[chosen], unseen[usable]
+        rows.X[chosen], rows.y[chosen], weights[chosen], rows.units()[chosen], unseen.T
     )

@@ -9,6 +9,7 @@ from daskforest.core.tree.structure import Tree
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.out_of_bag import MASK_ENTRIES
 from daskforest.graph.rows import Rows
+from daskforest.storage.forest import seeds_of
 
 ENTRIES_AT_ONCE = 1 << 26  # rows x trees, of which a quarter come back
 
@@ -33,7 +34,7 @@ def _find_leaves(rows: Rows, sampler: Sampler, forest: Forest, so_far: Found | N
     found, size = list(so_far or []), 1 + MASK_ENTRIES // len(rows)
     for start in range(0, len(forest), size):
         some = forest[start : start + size]
-        mask = np.stack([sampler.counts(tree.seed) == FILLING for tree in some.trees])
+        mask = sampler.counts(seeds_of(some)) == FILLING
         for ours, leaves in zip(
             map(np.flatnonzero, mask), some.leaves(rows.X, mask).T, strict=True
         ):

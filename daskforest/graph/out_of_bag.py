@@ -8,6 +8,7 @@ import numpy as np
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler
 from daskforest.graph.rows import Rows
+from daskforest.storage.forest import seeds_of
 
 MASK_ENTRIES = 1 << 22
 
@@ -23,7 +24,7 @@ def add_out_of_bag(rows: Rows, sampler: Sampler, forest: Forest, so_far: Sums | 
     step = max(MASK_ENTRIES // len(rows), 1)
     for start in range(0, len(forest), step):
         some = forest[start : start + step]
-        mask = np.stack([sampler.counts(tree.seed) == 0 for tree in some.trees])
+        mask = sampler.counts(seeds_of(some)) == 0
         some.add_values(X, total, mask)
         n_trees += mask.sum(axis=0)
     return total, n_trees

@@ -21,6 +21,7 @@ from daskforest.core.jit import kernel, step
 from daskforest.core.tree.seeds import ROLES, SAMPLE, U, derive, derive_seed, derive_seeds, uniform
 
 _DRAWS_PER_STRIPE = 2**14
+_TILE = 1024  # draws that are made at a time
 # Sums must stay exact in float64, with room for a heavy group that is drawn many times.
 _WEIGHT_BITS = 46
 _CLASS = 2**32  # from here on, a tree's seed gives those of its further classes
@@ -188,11 +189,12 @@ class Sampler:
         if population.weights is not None and not drawn_by_weight:
             self._units = in_units(population.weights, sampling.weight_unit)
 
-    def counts(self, seed: int) -> np.ndarray:
-        """How often the tree draws each row. For an honest tree: the row's role, or 0."""
-        counts = np.empty((1, self.population.n_rows), np.uint32)
-        self._count(np.array([seed], U), counts)
-        return counts[0]
+    def counts(self, seeds: int | Sequence[int]) -> np.ndarray:
+        """How often a tree, or each of several, draws each row. If honest: the row's role, or 0."""
+        by_tree = np.array(seeds, U)
+        counts = np.empty((by_tree.size, self.population.n_rows), np.uint32)
+        self._count(by_tree.ravel(), counts)
+        return counts if by_tree.ndim else counts[0]
 
     def sample(self, seed: int) -> Sample:
         (rows, weights, unit), _ = self.samples([seed], sample_space(self.population.n_rows))
@@ -230,7 +232,8 @@ class Sampler:
                 _draw_roles(seeds, U(self.sampling.bag_size), stratum, counts)
             elif self.sampling.replace:
                 n_stripes = min(stratum.n_draws // _DRAWS_PER_STRIPE + 1, stratum.size)
-                _draw_with_replacement(seeds, stratum, np.empty(n_stripes, np.int64), counts)
+                stripes, positions = np.empty(n_stripes, np.int64), np.empty(_TILE, np.int64)
+                _draw_with_replacement(seeds, stratum, stripes, positions, counts)
             else:
                 _draw_without_replacement(seeds, stratum, counts)
 
@@ -258,10 +261,24 @@ def _list_drawn(
 
 @kernel
 def _draw_with_replacement(
-    seeds: np.ndarray, stratum: _Stratum, stripes: np.ndarray, counts: np.ndarray
+    seeds: np.ndarray,
+    stratum: _Stratum,
+    stripes: np.ndarray,
+    positions: np.ndarray,
+    counts: np.ndarray,
 ) -> None:
+    width = (stratum.size - 1) // len(stripes) + 1
     for tree in range(len(seeds)):
-        _draw_by_stripes(seeds[tree], stratum, stripes, counts[tree])
+        seed = derive(seeds[tree], SAMPLE)
+        _share_among_stripes(seed, stratum, width, stripes)
+        for stripe in range(stratum.start // width, (stratum.stop - 1) // width + 1):
+            stripe_seed, first = derive(seed, 2 * stripe + 1), stripe * width
+            length = min(width, stratum.size - first)
+            for done in range(0, stripes[stripe], _TILE):
+                tile = positions[: stripes[stripe] - done]
+                for i in range(len(tile)):  # with nothing else in it, this loop vectorises
+                    tile[i] = first + int(uniform(stripe_seed, done + i) * length)
+                _count_positions(stratum, tile, counts[tree])
 
 
 @kernel
@@ -293,12 +310,11 @@ def _draw_roles(
 
 
 @step
-def _draw_by_stripes(
-    tree_seed: np.uint64, stratum: _Stratum, stripes: np.ndarray, counts: np.ndarray
+def _share_among_stripes(
+    seed: np.uint64, stratum: _Stratum, width: int, stripes: np.ndarray
 ) -> None:
     n_draws, size, start, stop = stratum[:4]
-    seed = derive(tree_seed, SAMPLE)
-    width, span = (size - 1) // len(stripes) + 1, 1
+    span = 1
     while span < len(stripes):
         span *= 2
     stripes[0] = n_draws
@@ -310,13 +326,18 @@ def _draw_by_stripes(
                 lower = _binomial(split_seed, stripes[first], half, min(2 * half, left))
                 stripes[first + span // 2], stripes[first] = stripes[first] - lower, lower
         span //= 2
-    for stripe in range(start // width, (stop - 1) // width + 1):
-        stripe_seed, first = derive(seed, 2 * stripe + 1), stripe * width
-        length = min(width, size - first)
-        for draw in range(stripes[stripe]):
-            position = first + int(uniform(stripe_seed, draw) * length)
-            if start <= position < stop:
-                counts[_row_of(stratum, _member_at(stratum, position))] += 1
+
+
+@step
+def _count_positions(stratum: _Stratum, positions: np.ndarray, counts: np.ndarray) -> None:
+    n = len(positions)
+    if stratum.stop - stratum.start < stratum.size:
+        n = 0
+        for i in range(len(positions)):  # a branch would often be mispredicted
+            positions[U(n)] = position = positions[i]
+            n += int((stratum.start <= position) & (position < stratum.stop))
+    for i in range(n):
+        counts[_row_of(stratum, _member_at(stratum, positions[i]))] += 1
 
 
 @step
