@@ -47,12 +47,12 @@ class Job:
     version: str = __version__
 
 
-def grow_trees(table: TrainingTable, job: Job, seeds: Sequence[int], *values_on_disk: Any) -> list:
+def grow_trees(table: TrainingTable, job: Job, seeds: np.ndarray, *values_on_disk: Any) -> list:
     """The tree task: for each seed, draw a sample and grow a tree on it."""
     check_version(__version__, "A worker", wanted=job.version)  # it may have joined late
     values = table.values or Inputs(values_on_disk)
     with table.growers.borrow(job.recipe) as grower:
-        trees = fit_trees(grower, table.block, table.sampler, values, seeds)
+        trees = fit_trees(grower, table.block, table.sampler, values, seeds.tolist())
     return job.keep(trees)
 
 
@@ -80,11 +80,11 @@ class ReplicatedPlan:
         # Tasks that the scheduler does not queue would all start where the table is.
         is_queued = n_tasks > 2 * runner.capacity.n_threads and not self._values
         places = cycle([None] if is_queued else runner.thread_places())
-        grown = []
+        grown, all_seeds = [], np.array(seeds, np.uint64)  # Dask would search a list for tasks
         for number, (start, stop) in enumerate(pairwise(even_bounds(len(seeds), n_tasks))):
             place = next(places)
             with dask.annotate(**{"workers": place, "allow_other_workers": True} if place else {}):
-                arguments = self._table, job, seeds[start:stop], *self._values
+                arguments = self._table, job, all_seeds[start:stop], *self._values
                 grown.append(_delayed_grow_trees(*arguments, dask_key_name=(name, number)))
         return [tree for trees in runner.watch(grown, on_trees) for tree in trees]
 

@@ -33,6 +33,7 @@ U = np.uint64  # for indexes: Numba checks signed ones for wrap-around
 # A node is grown in one go if it has at most this many rows, or this share of the table's. More
 # would save passes over the table, but a thread's working space takes about 100 bytes a row.
 MAX_ROWS, MAX_SHARE = 2**17, 1 / 6
+SMALL_TABLE = 300_000  # rows, for which that space is too little to be worth saving
 BATCH_ROWS = 2**17  # small trees grow several to a call, since Python holds the GIL in between
 _OUTPUT_BATCH = 2**16  # nodes or values that are worth the cost of taking them out
 
@@ -131,9 +132,9 @@ class Grower:
 
 def _max_rows(recipe: Recipe) -> int:
     n_rows = recipe.shape.n_rows
-    if not recipe.search.adds_up_blocks:
+    if n_rows <= SMALL_TABLE or not recipe.search.adds_up_blocks:
         return n_rows
-    return min(n_rows, max(MAX_ROWS, min(int(MAX_SHARE * n_rows), 8 * MAX_ROWS)))
+    return max(MAX_ROWS, min(int(MAX_SHARE * n_rows), 8 * MAX_ROWS))
 
 
 class GrowerPool:

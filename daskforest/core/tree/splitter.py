@@ -48,21 +48,26 @@ def find_best_split(
     view: BlockView,
     rows: NodeRows,
 ) -> None:
-    """Search `max_features` features, and then more, one by one, until one of them varies."""
+    """Search `max_features` features or, if none of them varies, the next one that does."""
     splitter, space, seed = parts.splitter, parts.features, problem.node.seed
     n_rows, n_drawn, any_varied = len(rows.ids), 0, False
     best, max_features = parts.best.split[0], problem.rules.max_features
+    if n_rows == 2 and not len(problem.rules.signs):
+        max_features = 1  # all splits tie, so the first wins
     in_full = parts.search.reads_in_full(n_rows)
     best.score = -1.0  # below every allowed split, and above FORBIDDEN
     view.table.enter(rows.ids, space.columns)
     while n_drawn < len(space.pool) and (n_drawn < max_features or not any_varied):
-        stop = n_drawn + max(1, min(BATCH, max_features - n_drawn))
+        is_further = n_drawn >= max_features
+        stop = min(n_drawn + BATCH, len(space.pool) if is_further else max_features)
         draw_features(seed, n_drawn, stop, space)
         features = space.features[U(n_drawn) : U(stop)]
         read_features(view, features, rows.ids, in_full, space.columns)
         measure_ranges(view, splitter, features, n_rows, space)
         hide_features(problem.rules.hidden, features, space.ranges)
         n_listed = list_varying(splitter, seed, features, n_drawn, view.table.zero(), space)
+        if is_further and n_listed > 1:
+            n_listed = 1 + space.drawn[1].missing_left  # a feature may be listed twice
         drawn = space.drawn[: U(n_listed)]
         best.is_loaded = False  # any earlier winner's ranks have been overwritten
         if len(drawn):

@@ -118,7 +118,7 @@ class NumberCriterion(_Arrays, SumCriterion):
             step=_STATISTICS,
             origin=self.origin(0),
             scale=scale,
-            gain_unit=self.gain_unit(weight, scale),
+            gain_unit=self.gain_unit(weight, scale) if impure else 0.0,  # underflow is slow
         )
 
     def tabulate(self, stats: NodeStats, rows: NodeRows) -> None:
