@@ -1,6 +1,8 @@
 """Running delayed tasks: on the active cluster if there is one, otherwise on Dask's threads."""
 
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +25,7 @@ from daskforest.graph.watchdog import Watchdog
 # A local table is sent inside the graph on purpose, and once: see `share`.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
 DISK_CACHE_SHARE = 0.1  # of a worker's memory
+_idle = threading.local()
 
 
 class Runner:
@@ -189,11 +192,13 @@ def run_on_threads(
 ) -> list:
     if n_threads == 1 or len(tasks) == len(tasks[0].dask) == 1:
         return _run_locally(dask.get, tasks, on_result)
-    pool = ThreadPoolExecutor(n_threads)  # Dask's standing pool would hang in a forked child
-    try:
-        return _run_locally(dask.threaded.get, tasks, on_result, pool=pool)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    # New threads take milliseconds to get going, so each caller keeps its last pool. One that
+    # failed is dropped, as its tasks may still run. Dask's own would hang in a forked child.
+    key, kept = (os.getpid(), n_threads), vars(_idle).pop("pools", {})
+    pool = kept.get(key) or ThreadPoolExecutor(n_threads, thread_name_prefix="daskforest")
+    results = _run_locally(dask.threaded.get, tasks, on_result, pool=pool)
+    _idle.pools = {key: pool}
+    return results
 
 
 def _run_locally(
