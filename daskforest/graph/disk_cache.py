@@ -37,7 +37,7 @@ class OnDisk(Wrapped):
     def __init__(self, cache: str, value: Any) -> None:
         path = _caches[cache].folder / uuid4().hex
         self.cache, self.file, self._size = cache, str(path), sizeof(value)
-        _by_file[self.file] = self
+        self.was_spilled, _by_file[self.file] = False, self
         finalize(self, _remove, path)
         buffers: list[pickle.PickleBuffer] = []
         self._pickled, self._spans = pickle.dumps(value, 5, buffer_callback=buffers.append), []
@@ -55,8 +55,9 @@ class OnDisk(Wrapped):
             ) from None
 
     def __sizeof__(self) -> int:
-        """The true size, by which Dask paces transfers. Spilling it costs nothing."""
-        return self._size
+        """At first the true size, which Dask notes, and paces transfers by. Once it has spilled
+        this, the size in memory: or each pass over a table would push all else out to disk."""
+        return len(self._pickled) if self.was_spilled else self._size
 
     def __reduce__(self) -> tuple:
         return write_to_disk, (self.cache, self.unwrap())
@@ -99,6 +100,7 @@ def _remove(path: Path) -> None:
 def _spill(value: OnDisk, context: dict | None = None) -> tuple[dict, list]:
     if context:  # it is bound for another process, so leave it to pickle
         raise NotImplementedError
+    value.was_spilled = True
     return {"file": value.file}, []
 
 

@@ -34,6 +34,7 @@ RANKED_IN_A_TASK = 1 << 16  # values, in about the time that it takes to schedul
 TASK_SHARE = 0.1  # of a thread's usable memory, which also holds the next rows and the last trees
 TASK_BYTES = 1 << 25, 1 << 28  # fewer are not worth a task; more would leave threads idle
 MOST_TREES = 128  # whose upper nodes are split together
+SAMPLE_SHARE = 0.4  # of the usable memory, for those trees' samples
 SAMPLE_ROW_BYTES = 10  # a row and its weight, before and after a split
 TASKS_A_PASS = 32  # at least, if each pass reads the table from disk
 
@@ -151,13 +152,14 @@ def shard_sizes(recipe: Recipe, table_bytes: int, capacity: Capacity, on_disk: b
     subtree_bytes = configured_task_memory() or min(room, TASK_BYTES[1])
     task_bytes = max(subtree_bytes, min(room, TASK_BYTES[0]))
     tasks_a_pass = max(2 * n_threads, TASKS_A_PASS * on_disk)
-    trees = int(room * n_threads // (SAMPLE_ROW_BYTES * _drawn_rows(recipe) * 0.632))
+    sample_room = SAMPLE_SHARE * _usable_memory(capacity) / capacity.worker_threads * n_threads
+    trees = int(sample_room // (SAMPLE_ROW_BYTES * _drawn_rows(recipe) * 0.632))
     return ShardSizes(
         subtree_rows=min(ceil(subtree_bytes / row_bytes), MOST_REPLICATED_ROWS),
         task_rows=ceil(task_bytes / row_bytes),
         tasks_a_pass=tasks_a_pass,
         gathers_a_pass=tasks_a_pass if on_disk else n_threads,
-        trees=max(min(4 * trees, MOST_TREES), 1),
+        trees=max(min(trees, MOST_TREES), 1),
     )
 
 

@@ -180,8 +180,7 @@ class ShardedPlan:
         grown: list[tuple[int, Delayed]] = []  # with the last tree that each has a part of
         n_assembled, n_given = 0, Counter[str | None]()
         for number, jobs in enumerate(passes or [[]]):
-            gathered = self._gather(held, jobs)
-            waiting = list(enumerate(jobs))
+            gathered, waiting = self._gather(held, list(chain(*jobs))), jobs
             while waiting:
                 while len(running) > 1:
                     runner.wait(running.popleft())
@@ -191,9 +190,7 @@ class ShardedPlan:
                 some, waiting = waiting[: len(places)], waiting[len(places) :]
                 n_given.update(places[: len(some)])
                 running.append(runner.persist(self._grow(job, upper, gathered, some, places)))
-                grown += [
-                    (nodes[-1][0], one) for (_, nodes), one in zip(some, running[-1], strict=True)
-                ]
+                grown += [(nodes[-1][0], one) for nodes, one in zip(some, running[-1], strict=True)]
             runner.release([one for group in gathered for one in group])
 
             n_whole = passes[number + 1][0][0][0] if number + 1 < len(passes) else n_trees
@@ -209,13 +206,13 @@ class ShardedPlan:
         yield runner.compute([finishing[0]])[0]
         runner.release([finishing.popleft()])
 
-    def _gather(self, held: list[Delayed], jobs: list[list[NodeId]]) -> list[list[Delayed]]:
-        """One pass over the shards. For each group, these tasks' rows in a few parts."""
+    def _gather(self, held: list[Delayed], nodes: list[NodeId]) -> list[list[Delayed]]:
+        """One pass over the shards. For each group, these subtrees' rows in a few parts."""
         calls, places, counts = [], [], []
         for group, ours, place in zip(self._groups, held, cycle(self._places), strict=False):
             size = ceil(len(group) * len(self._groups) / self._sizes.gathers_a_pass)
             firsts = range(0, len(group), size)
-            calls += [(Inputs(group[first : first + size]), ours, first, jobs) for first in firsts]
+            calls += [(Inputs(group[first : first + size]), ours, first, nodes) for first in firsts]
             places += [place] * len(firsts)
             counts.append(len(firsts))
         gathering = self._runner.on_disk("gather-rows", shards.gather_rows, calls, places=places)
@@ -227,12 +224,12 @@ class ShardedPlan:
         job: Delayed,
         upper: Delayed,
         gathered: list,
-        jobs: list[tuple[int, list[NodeId]]],
+        jobs: list[list[NodeId]],
         places: Sequence,
     ) -> list[Delayed]:
         calls = []
-        for number, nodes in jobs:
-            selections = [(Inputs(parts), number) for parts in gathered]
+        for nodes in jobs:
+            selections = [(Inputs(parts), nodes) for parts in gathered]
             rows = tasks("select-rows", shards.select_rows, selections, self._places)
             calls.append((job, upper, nodes, Inputs(rows)))
         return self._runner.on_disk("grow-subtrees", shards.grow_subtrees, calls, places)

@@ -3,10 +3,11 @@
 Trees are known by their place in the batch that is being grown, and nodes by their `UpperNodes`.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, chain, pairwise, product, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,8 +65,41 @@ class NodeSamples:
     answers: Answers = field(default_factory=dict)
 
     def __sizeof__(self) -> int:
-        samples = (one for trees in self.by_shard for nodes in trees for one in nodes.values())
-        return sum(sample.rows.nbytes + sample.weights.nbytes for sample in samples)
+        return sum(sample.rows.nbytes + sample.weights.nbytes for sample in self._samples())
+
+    def __reduce__(self) -> tuple:
+        """As two arrays: Dask takes as long to spill a small array as a large one."""
+        samples = self._samples() or [Sample(np.empty(0, np.uint32), np.empty(0, np.uint8), 1.0)]
+        rows, weights, _ = zip(*samples, strict=True)
+        shapes = [
+            [{node: (len(one.rows), one.unit) for node, one in nodes.items()} for nodes in trees]
+            for trees in self.by_shard
+        ]
+        return _unpack_samples, (
+            np.concatenate(rows),
+            np.concatenate(weights),
+            shapes,
+            self.answers,
+        )
+
+    def _samples(self) -> list[Sample]:
+        return [one for trees in self.by_shard for nodes in trees for one in nodes.values()]
+
+
+def _unpack_samples(
+    rows: np.ndarray, weights: np.ndarray, shapes: list[list[dict]], answers: Answers
+) -> NodeSamples:
+    spans = _spans(n for trees in shapes for nodes in trees for n, _ in nodes.values())
+
+    def sample(unit: float) -> Sample:
+        span = next(spans)
+        return Sample(rows[span].copy(), weights[span].copy(), unit)  # each is freed on its own
+
+    by_shard = [
+        [{node: sample(unit) for node, (_, unit) in nodes.items()} for nodes in trees]
+        for trees in shapes
+    ]
+    return NodeSamples(by_shard, answers)
 
 
 def draw_samples(shards: Sequence[Shard], seeds: Sequence[int]) -> NodeSamples:
@@ -165,7 +199,7 @@ def subtree_sizes(trees: list[UpperNodes]) -> dict[NodeId, int] | None:
 
 @dataclass(frozen=True)
 class Piece:
-    """One shard's rows of one task's subtrees, end to end: many small arrays are slow to send."""
+    """Rows of some subtrees, end to end: many small arrays are slow to store or send."""
 
     block: Block
     weights: np.ndarray
@@ -175,39 +209,49 @@ class Piece:
         return self.block.__sizeof__() + self.weights.nbytes
 
 
+def _spans(lengths: Iterable[int]) -> Iterator[slice]:
+    return starmap(slice, pairwise(accumulate(lengths, initial=0)))
+
+
 def gather_rows(
-    shards: Sequence[Shard], held: NodeSamples, first_shard: int, by_task: list[list[NodeId]]
-) -> list[list[Piece]]:
-    pieces: list[list[Piece]] = [[] for _ in by_task]
+    shards: Sequence[Shard], held: NodeSamples, first_shard: int, nodes: list[NodeId]
+) -> list[Piece]:
+    """A piece for each shard that has rows of these nodes."""
+    pieces = []
     for shard, trees in zip(shards, held.by_shard[first_shard:], strict=False):
-        for nodes, ours in zip(by_task, pieces, strict=True):
-            samples = {(t, node): trees[t][node] for t, node in nodes if node in trees[t]}
-            if samples:
-                rows, weights, _ = zip(*samples.values(), strict=True)
-                spans = starmap(slice, pairwise(accumulate(map(len, rows), initial=0)))
-                block = shard.block.take(np.concatenate(rows))
-                ours.append(
-                    Piece(block, np.concatenate(weights), dict(zip(samples, spans, strict=True)))
-                )
+        samples = {(tree, node): trees[tree][node] for tree, node in nodes if node in trees[tree]}
+        if samples:
+            rows, weights, _ = zip(*samples.values(), strict=True)
+            spans = dict(zip(samples, _spans(map(len, rows)), strict=True))
+            block = shard.block.take(np.concatenate(rows))
+            pieces.append(Piece(block, np.concatenate(weights), spans))
     return pieces
 
 
-def select_rows(gathered: Sequence[list[list[Piece]]], task: int) -> list[Piece]:
-    return [piece for by_task in gathered for piece in by_task[task]]
+def select_rows(gathered: Sequence[list[Piece]], nodes: list[NodeId]) -> list[Piece]:
+    """The rows of these nodes, in one piece or none."""
+    pieces, lengths = list(chain(*gathered)), Counter[NodeId]()
+    blocks, weights = [], []
+    for node, piece in product(nodes, pieces):
+        if span := piece.spans.get(node):
+            blocks.append(piece.block.part(span))
+            weights.append(piece.weights[span])
+            lengths[node] += span.stop - span.start
+    spans = dict(zip(lengths, _spans(lengths.values()), strict=True))
+    return [Piece(join_blocks(blocks), np.concatenate(weights), spans)] if blocks else []
 
 
 def grow_subtrees(
-    job: Job, trees: list[UpperNodes], nodes: list[NodeId], gathered: Sequence[list[Piece]]
+    job: Job, trees: list[UpperNodes], nodes: list[NodeId], selected: Sequence[list[Piece]]
 ) -> dict[NodeId, NodeArrays]:
     check_version(__version__, "A worker", wanted=job.version)
-    pieces, grown = [piece for some in gathered for piece in some], {}
+    grown = {}
     with job.growers.borrow(job.recipe) as grower:
         for tree, node in nodes:
-            spans = [(one, one.spans[tree, node]) for one in pieces if (tree, node) in one.spans]
-            block, upper = join_blocks([one.block.part(span) for one, span in spans]), trees[tree]
-            weights = np.concatenate([one.weights[span] for one, span in spans])
-            sample = Sample(np.arange(len(block), dtype=np.uint32), weights, upper.tree.unit)
-            grown[tree, node] = grow_node(grower, block, upper.tree, upper.nodes[node], sample)
+            (piece,), upper = select_rows(selected, [(tree, node)]), trees[tree]
+            rows = np.arange(len(piece.block), dtype=np.uint32)
+            sample, root = Sample(rows, piece.weights, upper.tree.unit), upper.nodes[node]
+            grown[tree, node] = grow_node(grower, piece.block, upper.tree, root, sample)
     return grown
 
 

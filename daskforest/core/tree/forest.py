@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.tree.batch_predictor import walk_batch
+from daskforest.core.tree.batch_predictor import GROUP, walk_batch
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.predictor import walk_rows
 from daskforest.core.tree.sparse_predictor import walk_sparse
@@ -14,6 +14,7 @@ from daskforest.core.tree.structure import LEAF, Tree
 
 _NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty((0, 0)), np.empty((0, 0), "i4")
 _CACHED_CELLS, _MOST_CELLS = 2**18, 2**22
+_BATCH_BYTES = 2**21
 _FEW_ROWS, _SPARSE_ROWS = 32, 2**15
 # Rough costs in nanoseconds, which choose among the walks.
 _STEP_IN_PLACE, _STEP_IN_BATCH = 3.5, 0.8
@@ -122,7 +123,9 @@ class Forest:
         if X.shape[0] < _FEW_ROWS:
             return in_place
         # More rows share the cost of unpacking a tree, and fewer stay in faster caches.
-        batch_rows = min(int(3 * prepared.mean_nodes) + 4096, 1 + _MOST_CELLS // n_columns)
+        cached_rows = _BATCH_BYTES // (n_columns * X.dtype.itemsize)
+        batch_rows = max(cached_rows, int(prepared.mean_nodes) // 8, GROUP)
+        batch_rows = min(batch_rows, 1 + _MOST_CELLS // n_columns)
         # The costs are for one row in one tree.
         costs = {in_place: _STEP_IN_PLACE * self.mean_depth}
         copying = _COPY_CELL * n_columns / len(self)
