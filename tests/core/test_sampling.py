@@ -34,7 +34,8 @@ def test_blocks_draw_their_share_of_the_same_sample(replace, weighted):
 def test_the_bootstrap_is_multinomial_across_stripes():
     n = 70_001
     sampler = Sampler(Sampling(n, True, n, 1.0), Population(n))
-    counts = np.array([sampler.counts(seed) for seed in range(300)])
+    counts = sampler.counts(range(300))
+    np.testing.assert_array_equal(counts[7], sampler.counts(7))
     assert (counts == 0).mean() == pytest.approx(np.exp(-1), abs=0.001)
     early = counts[:, :28_000].sum(1)
     assert early.mean() == pytest.approx(28_000, abs=25)

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from dask.sizeof import sizeof
 from distributed import get_worker
 from distributed.protocol import deserialize_bytes, serialize_bytes
 
+from daskforest.core.tree.sampling import Sample
 from daskforest.graph import runner
+from daskforest.graph.shards import NodeSamples
 from daskforest.graph.tasks import task, tasks, unwrapped
 from tests.graph.test_clusters import chunked, classifier, eventually, on_growing, trees
 
@@ -74,3 +77,28 @@ def test_a_cached_value_spills_as_a_path_travels_whole_and_goes_with_its_key(cli
         running.release(ours)
         assert eventually(lambda: not cached_files(client))
     np.testing.assert_array_equal(pickle.loads(sent), np.arange(100_000))
+
+
+def test_a_cached_value_has_its_true_size_only_until_it_is_spilled(client):
+    def sizes(key, _):
+        held = get_worker().data[key]
+        return sizeof(held), sizeof(deserialize_bytes(serialize_bytes(held)))
+
+    with runner.Runner() as running:
+        running.expect(1)
+        (ours,) = running.persist(running.on_disk("numbers", np.arange, [[100_000]]))
+        ((before, after),) = running.compute([task("look", sizes, ours.key, ours)])
+        assert after < 2000 < 800_000 <= before
+        assert client.nbytes([ours.key], summary=False)[ours.key] >= 800_000
+
+
+def test_samples_spill_as_two_arrays():
+    def sample(n, dtype):
+        return Sample(np.arange(n, dtype=np.uint32), np.arange(n, dtype=dtype) + 1, 0.5)
+
+    by_shard = [[{3: sample(4, np.uint8), 1: sample(300, np.int64)}, {}], [{}, {0: sample(1, int)}]]
+    for held in (NodeSamples(by_shard, {(0, 3): (7,)}), NodeSamples([[{}]])):
+        buffers = []
+        copy = pickle.loads(pickle.dumps(held, 5, buffer_callback=buffers.append), buffers=buffers)
+        assert len(buffers) == 2
+        np.testing.assert_equal(vars(copy), vars(held))
