@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The public names are listed in __init__.pyi, where editors and type checkers see them. Each is
 # loaded on first use: workers and `daskforest --help` must not pay for scikit-learn or Numba.
