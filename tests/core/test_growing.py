@@ -144,7 +144,9 @@ def test_categories_are_ordered_only_where_they_matter():
 def test_nodes_searched_in_blocks_get_the_same_splits(criterion, seed, options):
     X, y, weights, n_classes = problem(criterion, seed, 700)
     arguments = X, y, TreeSettings(criterion, 4, n_classes, **options), sampler_for(700, weights)
-    assert grow(*arguments, max_rows=90) == grow(*arguments)
+    in_blocks, whole = grow(*arguments, max_rows=90), grow(*arguments)
+    assert in_blocks == whole
+    assert sys.getsizeof(in_blocks) <= sys.getsizeof(whole)
 
 
 def test_each_output_has_exact_leaf_values():

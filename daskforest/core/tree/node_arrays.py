@@ -82,7 +82,13 @@ def join_nodes(parts: Sequence[NodeArrays], places: Sequence[int | np.ndarray]) 
     by_axis = order, order[is_split], order[~is_split], order.repeat(counts)
     indexes = [narrowed(np.argsort(keys, kind="stable")) for keys in by_axis]
     fields = zip(zip(*parts, strict=True), _AXES, strict=True)  # one at a time, to save memory
-    return NodeArrays(*[np.concatenate(field).take(indexes[axis], 0) for field, axis in fields])
+    joined = NodeArrays(*[_concatenate(field).take(indexes[axis], 0) for field, axis in fields])
+    return joined._replace(feature=narrowed(joined.feature))  # a part with no leaf is unsigned
+
+
+def _concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """An empty array was never narrowed, and would widen the rest."""
+    return np.concatenate([array for array in arrays if len(array)] or arrays)
 
 
 @step
