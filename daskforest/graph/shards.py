@@ -229,9 +229,13 @@ def gather_rows(
 
 
 def select_rows(gathered: Sequence[list[Piece]], nodes: list[NodeId]) -> list[Piece]:
-    """The rows of these nodes, in one piece or none."""
-    pieces, lengths = list(chain(*gathered)), Counter[NodeId]()
-    blocks, weights = [], []
+    """The rows of these nodes, in one piece or none. Only one gathered part is open at a time."""
+    pieces = [piece for part in gathered for piece in _join_rows_of(nodes, part)]
+    return _join_rows_of(nodes, pieces) if len(pieces) > 1 else pieces
+
+
+def _join_rows_of(nodes: list[NodeId], pieces: list[Piece]) -> list[Piece]:
+    blocks, weights, lengths = [], [], Counter[NodeId]()
     for node, piece in product(nodes, pieces):
         if span := piece.spans.get(node):
             blocks.append(piece.block.part(span))
@@ -245,10 +249,10 @@ def grow_subtrees(
     job: Job, trees: list[UpperNodes], nodes: list[NodeId], selected: Sequence[list[Piece]]
 ) -> dict[NodeId, NodeArrays]:
     check_version(__version__, "A worker", wanted=job.version)
-    grown = {}
+    pieces, grown = list(chain(*selected)), {}
     with job.growers.borrow(job.recipe) as grower:
         for tree, node in nodes:
-            (piece,), upper = select_rows(selected, [(tree, node)]), trees[tree]
+            (piece,), upper = _join_rows_of([(tree, node)], pieces), trees[tree]
             rows = np.arange(len(piece.block), dtype=np.uint32)
             sample, root = Sample(rows, piece.weights, upper.tree.unit), upper.nodes[node]
             grown[tree, node] = grow_node(grower, piece.block, upper.tree, root, sample)
