@@ -83,7 +83,7 @@ def join_nodes(parts: Sequence[NodeArrays], places: Sequence[int | np.ndarray]) 
     indexes = [narrowed(np.argsort(keys, kind="stable")) for keys in by_axis]
     fields = zip(zip(*parts, strict=True), _AXES, strict=True)  # one at a time, to save memory
     joined = NodeArrays(*[_concatenate(field).take(indexes[axis], 0) for field, axis in fields])
-    return joined._replace(feature=narrowed(joined.feature))  # a part with no leaf is unsigned
+    return joined._replace(feature=narrowed(joined.feature, 1))  # a part with no leaf is unsigned
 
 
 def _concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
