@@ -1,3 +1,4 @@
+import time
 from contextlib import ExitStack
 
 import dask
@@ -20,15 +21,27 @@ def patient_clusters():
 
 
 @pytest.fixture(scope="session")
-def shared_cluster():
-    with start_cluster() as cluster:
-        yield cluster
+def shared_clusters():
+    clusters = []
+    yield clusters
+    for cluster in clusters:
+        cluster.close()
 
 
 @pytest.fixture
-def client(shared_cluster):
-    """The default client during one test, on two worker processes that the tests share."""
-    with shared_cluster.get_client() as client:
+def client(shared_clusters):
+    """The default client during one test, on two worker processes that the tests share.
+
+    A cluster on which an earlier test has left tasks is replaced, lest later tests fail for it.
+    """
+    deadline = time.monotonic() + 2
+    while shared_clusters and shared_clusters[0].scheduler.tasks:
+        time.sleep(0.02)
+        if time.monotonic() > deadline:
+            shared_clusters.pop().close()
+    if not shared_clusters:
+        shared_clusters.append(start_cluster())
+    with shared_clusters[0].get_client() as client:
         yield client
 
 
