@@ -1,6 +1,7 @@
 """Rows in blocks: one local value, or a delayed value for each chunk or partition."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise, product
@@ -162,6 +163,16 @@ def join_rows(*pieces: Any) -> Any:
 
         return vstack(pieces, format="csr")
     return np.concatenate(pieces)
+
+
+def unlock_divisions(frame: Any) -> None:
+    """Dask runs a graph to find a sorted frame's divisions, inside a `cached_property`. Python 3.11
+    locks that for all frames, and a LocalCluster's scheduler would wait for the lock for ever.
+    Later Pythons have no such lock."""
+    for kind in {type(step) for step in frame.expr.walk()}:
+        for name in ("divisions", "npartitions", "_npartitions"):
+            if hasattr(cached := getattr(kind, name, None), "lock"):
+                cached.lock = nullcontext()  # type: ignore[union-attr]
 
 
 def is_sparse(matrix: Any) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
-from daskforest.graph.blocks import is_lazy
+from daskforest.graph.blocks import is_lazy, unlock_divisions
 from daskforest.tables.columns import Column, arrow_column, pandas_column
 from daskforest.tables.rasters import Raster, is_raster
 
@@ -24,6 +24,8 @@ def as_table(X: Any) -> Any:
             f"X must be a 2D table of rows by features, but is {X.ndim}D. Reshape your data with "
             "X.reshape(-1, 1) if it holds one feature, or X.reshape(1, -1) if it holds one row."
         )
+    if is_lazy(X) and is_frame(X):
+        unlock_divisions(X)
     return unmasked(X)
 
 

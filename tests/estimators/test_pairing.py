@@ -1,5 +1,7 @@
 """Each row keeps its own label, weight and group, or the call is refused."""
 
+import subprocess
+import sys
 import warnings
 from operator import methodcaller
 
@@ -81,6 +83,23 @@ def test_on_a_cluster_from_parquet(step, model, client, tmp_path):
     if step != "renumber":
         with pytest.raises(ValueError, match="Persist"):
             classifier().fit(d[COLUMNS].to_dask_array(), d.y.to_dask_array())
+
+
+@pytest.mark.parametrize("call", ["model.fit(X, d.y)", "model.predict(X).compute()"])
+def test_a_sorted_frame_does_not_deadlock_a_local_cluster(call):
+    """In a new process, where no earlier call has lifted the lock."""
+    script = f"""
+import dask.dataframe as dd, numpy as np, pandas as pd
+from distributed import Client
+from daskforest import RandomForestClassifier
+table = pd.DataFrame(np.random.default_rng(0).random((99, 2)), columns=["u", "v"]).eval("y = u > v")
+model = RandomForestClassifier(2).fit(table[["u", "v"]], table.y)
+with Client(n_workers=1, processes=False, dashboard_address=None):
+    d = dd.from_pandas(table, 3).sort_values("v")
+    X = d.drop(columns="y")
+    {call}
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=180)
 
 
 def forgetful(graph, keys, **_):
