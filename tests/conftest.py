@@ -29,11 +29,8 @@ def shared_clusters():
 
 
 @pytest.fixture
-def client(shared_clusters):
-    """The default client during one test, on two worker processes that the tests share.
-
-    A cluster on which an earlier test has left tasks is replaced, lest later tests fail for it.
-    """
+def shared_cluster(shared_clusters):
+    """Replaced if an earlier test has left tasks on it, lest later tests fail for those."""
     deadline = time.monotonic() + 2
     while shared_clusters and shared_clusters[0].scheduler.tasks:
         time.sleep(0.02)
@@ -41,7 +38,13 @@ def client(shared_clusters):
             shared_clusters.pop().close()
     if not shared_clusters:
         shared_clusters.append(start_cluster())
-    with shared_clusters[0].get_client() as client:
+    return shared_clusters[0]
+
+
+@pytest.fixture
+def client(shared_cluster):
+    """The default client during one test, on two worker processes that the tests share."""
+    with shared_cluster.get_client() as client:
         yield client
 
 
