@@ -143,9 +143,11 @@ def _intersect(
     (out_places, out_values), count = out, 0
     if len(ids) < 16 * len(members):
         for i in range(U(len(ids))):
-            place = min(U(places[ids[i]]), U(len(members) - 1))
+            one = np.uint32(ids[i])
+            place = np.int64(np.uint32(places[one]))
+            place &= (place - len(members)) >> 63  # 0 if past the end; `min` would branch
             out_places[U(count)], out_values[U(count)] = place, values[i]
-            count += members[place] == ids[i]
+            count += members[U(place)] == one
         return count
     for i in range(U(len(members))):
         at = last_at_most(ids, len(ids), members[i])
