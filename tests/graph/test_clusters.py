@@ -228,18 +228,14 @@ def test_workers_do_not_import_scikit_learn(make_client, table, plan):
 
 @pytest.mark.slow
 def test_cold_workers_compile_together(make_client, table, on_threads, tmp_path):
-    client = make_client(env={"NUMBA_CACHE_DIR": str(tmp_path)})
-    X, y = table
-
-    def fit_and_predict():
-        return daskforest.RandomForestClassifier(12, random_state=0).fit(X, y).predict_proba(X)
-
-    def on_each_worker():
-        for worker in client.nthreads():
-            yield client.submit(fit_and_predict, workers=[worker], pure=False)
-
+    """With prediction's kernels, which share the cache's code and compile much sooner."""
+    client, X = make_client(env={"NUMBA_CACHE_DIR": str(tmp_path)}), table[0]
     for _ in range(2):  # the second round reads what the first wrote
-        for predicted in client.gather(list(on_each_worker())):
+        futures = [
+            client.submit(on_threads.predict_proba, X, workers=[worker], pure=False)
+            for worker in client.nthreads()
+        ]
+        for predicted in client.gather(futures):
             np.testing.assert_array_equal(predicted, on_threads.predict_proba(X))
         client.restart()
     assert any(tmp_path.rglob("*.nbc"))

@@ -2,11 +2,11 @@
 
 import os
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from dask.sizeof import sizeof
 from distributed import get_worker
 from distributed.protocol import deserialize_bytes, serialize_bytes
 
@@ -82,7 +82,7 @@ def test_a_cached_value_spills_as_a_path_travels_whole_and_goes_with_its_key(cli
 def test_a_cached_value_has_its_true_size_only_until_it_is_spilled(client):
     def sizes(key, _):
         held = get_worker().data[key]
-        return sizeof(held), sizeof(deserialize_bytes(serialize_bytes(held)))
+        return sys.getsizeof(held), sys.getsizeof(deserialize_bytes(serialize_bytes(held)))
 
     with runner.Runner() as running:
         running.expect(1)
