@@ -63,7 +63,7 @@ def fit_cost(make, trees, threads=2, **shape):
     """Seconds, and megabytes of: the input, the peak beyond input and model, the model."""
     X, y = make(**shape)
     forest = forest_for(y)
-    forest(2, max_depth=3).fit(X[:250_000], y[:250_000])
+    forest(2, max_depth=3).fit(X[:350_000], y[:350_000])  # enough for large nodes' kernels
     model, process = forest(trees, n_jobs=threads, random_state=0), psutil.Process()
     fit = threading.Thread(target=model.fit, args=(X, y))
     peak = before = process.memory_info().rss

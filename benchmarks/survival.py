@@ -117,7 +117,7 @@ def speed(options):
 def large(_):
     print("| Rows, with distinct times | Fit (s) | Model (MB) | Concordance |\n|--:|--:|--:|--:|")
     X, y = simulate(1_000_000, 0, 9)
-    RandomSurvivalForest(1, max_depth=3).fit(X[:200_000], y[:200_000])  # compiles the kernels
+    RandomSurvivalForest(1, max_depth=3).fit(X[:350_000], y[:350_000])  # compiles the kernels
     start = time.perf_counter()
     model = RandomSurvivalForest(random_state=0).fit(X, y)
     seconds, size = time.perf_counter() - start, model.forest_.__sizeof__() / 1e6
