@@ -22,7 +22,7 @@ import numpy as np
 from numba import types
 from numba.extending import models, overload, overload_method, register_jitable, register_model
 
-from daskforest.core.jit_shortcut import step_options
+from daskforest.core.jit_shortcut import pipelines
 
 Index = Any  # an integer of whichever width and sign suits a loop
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,7 +30,9 @@ Class = TypeVar("Class", bound=type)
 
 # Without the runtime, array views carry no reference counts; nothing compiled may allocate.
 _OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_CALLED: Any = _OPTIONS | step_options() | {"forceinline": False}
+_PIPELINES = pipelines()
+_KERNEL: Any = _OPTIONS | _PIPELINES.kernel | {"nogil": True}
+_CALLED: Any = _OPTIONS | _PIPELINES.step | {"forceinline": False}
 _INLINED: Any = _CALLED | {"forceinline": True}
 
 _kernels: dict[tuple, Callable[..., Any]] = {}
@@ -216,9 +218,9 @@ def _compile(function: FunctionType, signature: tuple) -> Callable[..., Any]:
     code = _code_digest()
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     twin.__qualname__ = f"{function.__qualname__}_{_digest(f'{code}{signature}'.encode())}"
-    dispatcher = uncached = numba.njit(nogil=True, **_OPTIONS)(twin)
+    dispatcher = uncached = numba.njit(**_KERNEL)(twin)
     try:
-        dispatcher = numba.njit(nogil=True, cache=True, **_OPTIONS)(twin)
+        dispatcher = numba.njit(cache=True, **_KERNEL)(twin)
         _give_notice(code)
         dispatcher.compile(signature)
     except numba.NumbaError:

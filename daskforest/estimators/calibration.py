@@ -9,11 +9,7 @@ from daskforest.core.tree.sampling import Sampling
 from daskforest.estimators.rows import inspect_rows
 from daskforest.graph.calibration import sample_unseen_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.storage.forest import (
-    BATCH_BYTES,
-    batch_spans,
-    seeds_of,
-)
+from daskforest.storage.forest import seeds_of
 from daskforest.tables import weights
 
 MOST_ROWS = 6000  # which measure a coverage of 90% with a standard error of 0.4%
@@ -24,7 +20,7 @@ def calibrate(
     data: Dataset, forest: Forest, sampling: Sampling, samples: LeafSamples | None
 ) -> Calibration | None:
     """None if no row is out of bag. With `samples`, the intervals are adaptive."""
-    forest = forest if samples else forest[:MOST_TREES]
+    forest = forest if samples or len(forest) <= MOST_TREES else forest[:MOST_TREES]
     seeds, n_rows = seeds_of(forest), data.n_rows
     if data.survey.weighted:
         n_rows = sum(inspect_rows(data, weights.count_weighted))
@@ -33,17 +29,13 @@ def calibrate(
         return None
 
     X = rows.X if rows.X.dtype.kind == "f" else rows.X.astype(np.float64)
-    sums, leaves = np.zeros(rows.y.shape), []
-    for span in batch_spans(forest, BATCH_BYTES):
-        some = forest[span]
-        some.add_values(X, sums, rows.unseen.T[span])
-        if samples:
-            leaves.append(some.leaves(X))
-    means = sums / rows.unseen.sum(axis=1, keepdims=True)
+    sums = np.zeros(rows.y.shape)
+    forest.add_values(X, sums, rows.unseen.T)
+    means = sums / rows.unseen.sum(axis=1, keepdims=True, dtype=np.min_scalar_type(len(forest)))
 
     quantiles = None
     if samples:
         units = np.concatenate(inspect_rows(data, weights.weighted_units))
-        unseen_leaves = np.where(rows.unseen, np.hstack(leaves), -1)
+        unseen_leaves = np.where(rows.unseen, forest.leaves(X), -1)
         quantiles = find_unseen_quantiles(ARM_LEVELS, samples, unseen_leaves, units, rows.units)
     return Calibration.of(rows.y, means, rows.weights, quantiles)

@@ -40,9 +40,10 @@ def _sample_block(
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     chosen = np.flatnonzero((derive(U(seed), numbers) <= share * 2.0**64) & (weights > 0))
     batches = in_groups(tree_seeds, 1 + _CACHED_COUNTS // len(rows))
-    unseen = np.vstack([(sampler.counts(seeds) == 0).take(chosen, axis=1) for seeds in batches])
-    usable = unseen.any(axis=0)
-    chosen, unseen = chosen[usable], unseen.compress(usable, axis=1)
+    index = chosen if len(chosen) < len(rows) else slice(None)
+    unseen = np.vstack([(sampler.counts(seeds) == 0)[:, index] for seeds in batches])
+    if not (usable := unseen.any(axis=0)).all():
+        chosen, unseen = chosen[usable], unseen.compress(usable, axis=1)
     return UnseenRows(
         rows.X[chosen], rows.y[chosen], weights[chosen], rows.units()[chosen], unseen.T
     )

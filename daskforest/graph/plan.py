@@ -29,7 +29,7 @@ DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted va
 THREAD_TASK_WORK = 20_000_000
 CLUSTER_TASK_WORK = 120_000_000
 SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
-RANKED_IN_A_TASK = 1 << 16  # values, in about the time that it takes to schedule
+RANKED_IN_A_TASK = 1 << 17  # values, in about the time that it takes to schedule
 
 TASK_SHARE = 0.1  # of a thread's usable memory, which also holds the next rows and the last trees
 TASK_BYTES = 1 << 25, 1 << 28  # fewer are not worth a task; more would leave threads idle

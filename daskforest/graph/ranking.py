@@ -26,12 +26,10 @@ class Ranked(NamedTuple):
     values: list[Delayed]
 
 
-def rank_blocks(data: Dataset, blocks: Sequence[Delayed | Rows]) -> Ranked:
+def rank_blocks(data: Dataset, blocks: Sequence[Delayed]) -> Ranked:
     runner = data.runner
     groups = in_even_groups(blocks, count_block_groups(data.survey.table_bytes, runner.capacity))
-    n_values = data.survey.table_bytes // 8 if data.survey.sparse else data.n_rows * data.n_features
-    n_spans = count_column_groups(n_values, data.n_features, runner.capacity)
-    spans = list(pairwise(even_bounds(data.n_features, n_spans)))
+    spans = _column_spans(data)
     by_group = [
         runner.on_disk(
             "take-columns", _take_columns, [(Inputs(g), *span) for g in groups], spread=True
@@ -43,12 +41,27 @@ def rank_blocks(data: Dataset, blocks: Sequence[Delayed | Rows]) -> Ranked:
     return Ranked(pairs, runner.on_disk("sorted-values", itemgetter(1), zip(pairs), spread=True))
 
 
-def take_labels(blocks: Sequence[Delayed | Rows], settings: TreeSettings) -> list[Delayed]:
-    """Each block with its category codes in place of X."""
-    return tasks("take-labels", _take_labels, [(block, settings) for block in blocks])
+def rank_whole(data: Dataset, X: Any) -> list[tuple]:
+    """The pairs for a table in this process. A small one is ranked before tasks would start."""
+    spans = _column_spans(data)
+    if len(spans) == 1:
+        return [rank_columns(X)]
+    calls = [(X[:, start:stop], start) for start, stop in spans]
+    return data.runner.compute(tasks("rank", rank_columns, calls))
 
 
-def _take_labels(rows: Rows, settings: TreeSettings) -> Rows:
+def _column_spans(data: Dataset) -> list[tuple[int, int]]:
+    n_values = data.survey.table_bytes // 8 if data.survey.sparse else data.n_rows * data.n_features
+    n_spans = count_column_groups(n_values, data.n_features, data.runner.capacity)
+    return list(pairwise(even_bounds(data.n_features, n_spans)))
+
+
+def take_labels(blocks: Sequence[Delayed], settings: TreeSettings) -> list[Delayed]:
+    return tasks("take-labels", with_codes, [(block, settings) for block in blocks])
+
+
+def with_codes(rows: Rows, settings: TreeSettings) -> Rows:
+    """With its category codes in place of X."""
     return replace(rows, X=category_codes(rows.X, settings))
 
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, pairwise
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
-from uuid import uuid4
 
-import dask
 import numpy as np
 from dask.delayed import Delayed
 
@@ -23,9 +21,9 @@ from daskforest.core.tree.thresholds import SortedValues
 from daskforest.graph.blocks import is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import count_tree_tasks
-from daskforest.graph.ranking import rank_blocks, take_labels
+from daskforest.graph.ranking import rank_blocks, rank_whole, take_labels, with_codes
 from daskforest.graph.rows import Rows, join_labels
-from daskforest.graph.tasks import Inputs, even_bounds, share, task
+from daskforest.graph.tasks import Inputs, even_bounds, share, task, tasks
 from daskforest.graph.workers import check_version
 
 
@@ -47,24 +45,26 @@ class Job:
     version: str = __version__
 
 
-def grow_trees(table: TrainingTable, job: Job, seeds: np.ndarray, *values_on_disk: Any) -> list:
+def grow_trees(table: TrainingTable, job: Job, seeds: Sequence[int], on_disk: Inputs) -> list:
     """The tree task: for each seed, draw a sample and grow a tree on it."""
     check_version(__version__, "A worker", wanted=job.version)  # it may have joined late
-    values = table.values or Inputs(values_on_disk)
+    values = table.values or on_disk
     with table.growers.borrow(job.recipe) as grower:
-        trees = fit_trees(grower, table.block, table.sampler, values, seeds.tolist())
+        trees = fit_trees(grower, table.block, table.sampler, values, seeds)
     return job.keep(trees)
 
 
 class ReplicatedPlan:
     def __init__(self, data: Dataset, recipe: Recipe) -> None:
         self._runner = runner = data.runner
-        in_place = data.whole is not None and runner.client is None
-        blocks: list = [data.whole] if in_place else data.feature_blocks
-        labels = take_labels(blocks if in_place else data.blocks, recipe.settings)
-        columns, values = blocks, list[Delayed]()
+        self._values: list[Delayed] = []
+        if data.whole is not None and runner.client is None:
+            self._table = share(_table_in_place(data, data.whole, recipe), "training-table")
+            return
+        labels = take_labels(data.blocks, recipe.settings)
+        columns, values = data.feature_blocks, list[Delayed]()
         if recipe.splitter.is_ranked:
-            columns, values = rank_blocks(data, blocks)
+            columns, values = rank_blocks(data, data.feature_blocks)
         # One key if it can be: Dask spreads tasks evenly only if they have few inputs.
         in_memory, on_disk = ([], values) if runner.has_disk_cache else (values, [])
         inputs = Inputs(columns), Inputs(labels), Inputs(in_memory)
@@ -76,20 +76,19 @@ class ReplicatedPlan:
     ) -> list:
         runner = self._runner
         n_tasks = count_tree_tasks(recipe, len(seeds), runner.capacity, runner.client is not None)
-        job, name = share(Job(recipe, keep), "recipe"), f"grow-trees-{uuid4().hex}"
+        job, values = share(Job(recipe, keep), "recipe"), Inputs(self._values)
         # Tasks that the scheduler does not queue would all start where the table is.
         is_queued = n_tasks > 2 * runner.capacity.n_threads and not self._values
-        places = cycle([None] if is_queued else runner.thread_places())
-        grown, all_seeds = [], np.array(seeds, np.uint64)  # Dask would search a list for tasks
-        for number, (start, stop) in enumerate(pairwise(even_bounds(len(seeds), n_tasks))):
-            place = next(places)
-            with dask.annotate(**{"workers": place, "allow_other_workers": True} if place else {}):
-                arguments = self._table, job, all_seeds[start:stop], *self._values
-                grown.append(_delayed_grow_trees(*arguments, dask_key_name=(name, number)))
+        bounds = pairwise(even_bounds(len(seeds), n_tasks))
+        calls = [(self._table, job, seeds[start:stop], values) for start, stop in bounds]
+        grown = tasks("grow-trees", grow_trees, calls, () if is_queued else runner.thread_places())
         return [tree for trees in runner.watch(grown, on_trees) for tree in trees]
 
 
-_delayed_grow_trees = dask.delayed(grow_trees, pure=False)
+def _table_in_place(data: Dataset, rows: Rows, recipe: Recipe) -> TrainingTable:
+    pairs = rank_whole(data, rows.X) if recipe.splitter.is_ranked else []
+    labels, values = [with_codes(rows, recipe.settings)], [values for _, values in pairs]
+    return _make_table(recipe, Inputs(pairs) or Inputs([rows]), labels, values)
 
 
 def _make_table(

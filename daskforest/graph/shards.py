@@ -15,7 +15,7 @@ import numpy as np
 from daskforest import __version__
 from daskforest.core.tree.block import Block, join_blocks, unranked
 from daskforest.core.tree.categories import Orders
-from daskforest.core.tree.fit import grow_node, make_tree
+from daskforest.core.tree.fit import grow_node, make_trees
 from daskforest.core.tree.grower import GrowerPool
 from daskforest.core.tree.node_arrays import NodeArrays
 from daskforest.core.tree.nodes import root_nodes
@@ -289,6 +289,6 @@ def finish_trees(
         thresholds = grown.threshold.copy()
         for splits, values in parts:
             thresholds[splits] = values
-        grown = grown._replace(threshold=narrowed(thresholds))
-        finished.append(make_tree(job.recipe, upper[tree].tree, grown))
+        grown = grown._replace(threshold=thresholds)
+        finished += make_trees(job.recipe, [upper[tree].tree], grown, [grown.lengths()])
     return job.keep(finished)

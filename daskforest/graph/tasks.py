@@ -54,8 +54,10 @@ def as_delayed(
     layer: dict, inputs: Sequence[Delayed] = (), annotations: dict | None = None
 ) -> list[Delayed]:
     """A delayed value for each of a layer's keys."""
-    name, annotated = uuid4().hex, MaterializedLayer(layer, annotations)
-    graph = HighLevelGraph.from_collections(name, annotated, _one_for_each_graph(inputs))
+    name, upstream = uuid4().hex, graph_of(inputs)
+    layers = {**upstream.layers, name: MaterializedLayer(layer, annotations)}
+    below = {layer_name for one in inputs for layer_name in one.__dask_layers__()}
+    graph = HighLevelGraph(layers, {**upstream.dependencies, name: below})
     return [Delayed(key, graph, layer=name) for key in layer]
 
 

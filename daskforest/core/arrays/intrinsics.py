@@ -22,10 +22,10 @@ def _index(code: Code, number: int) -> Any:
     return code.argument(number, types.int64)
 
 
-@_intrinsic(lambda octets, at: types.uint32)
-def load_word(code: Code) -> Any:
-    """The 32 bits that start at any byte."""
-    return code.load(0, _index(code, 1), I32)
+@_intrinsic(lambda octets, starts: VectorType(types.int32, starts.lanes))
+def load_words(code: Code) -> Any:
+    """The 32 bits that start at each of a vector of bytes."""
+    return code.gather([code.pointer(0, start, I32) for start in code.lanes(1)])
 
 
 @_intrinsic(lambda octets, at: types.none)

@@ -4,16 +4,17 @@ import numpy as np
 
 from daskforest.core.arrays.intrinsics import (
     bits_between,
-    load_word,
+    load_words,
     partition_eight,
     population,
     prefetch,
 )
-from daskforest.core.jit import Index, compiled_as, step, subroutine
+from daskforest.core.arrays.vectors import vectorised, widen, window, within
+from daskforest.core.jit import Index, compiled_as, step
 
 U = np.uint64
 _CACHE_BYTES = 2**23
-_TILE = 256  # records that stay in the fastest cache while each of their fields is read
+_TILE = 256  # records that are fetched at a time
 
 
 def _take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
@@ -36,61 +37,41 @@ def put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
     out[index[:n]] = values[:n]
 
 
-@step
-def _read_side_by_side(source: tuple, first: int, count: int, rows: tuple, out: np.ndarray) -> None:
-    """Up to four fields from `first` on."""
-    octets, stride, fields, wanted = source
-    records, start, stop = rows
-    j, k, m = U(first + (count > 1)), U(first + 2 * (count > 2)), U(first + 3 * (count > 3))
-    a, b, c, d = fields[wanted[U(first)]], fields[wanted[j]], fields[wanted[k]], fields[wanted[m]]
-    masks, flat = (a.mask, b.mask, c.mask, d.mask), octets[0]
-    sources = flat[a.offset :], flat[b.offset :], flat[c.offset :], flat[d.offset :]
-    targets = out[U(first)], out[j], out[k], out[m]
-    for i in range(U(start), U(stop)):
-        at = records[i] * U(stride)
-        targets[0][i] = load_word(sources[0], at) & masks[0]
-        if count > 1:
-            targets[1][i] = load_word(sources[1], at) & masks[1]
-        if count > 2:
-            targets[2][i] = load_word(sources[2], at) & masks[2]
-        if count > 3:
-            targets[3][i] = load_word(sources[3], at) & masks[3]
+def _fetch(values: np.ndarray, start: int, n: int) -> None:
+    for at in range(start, start + n, 64 // values.itemsize):
+        prefetch(values, at)
+
+
+@compiled_as(_fetch)
+def fetch(values: np.ndarray, start: int, n: int) -> None:
+    """Bring n values into cache. That is quicker in order than as they are wanted."""
 
 
 @step
-def _ask_for_tile(source: tuple, rows: tuple) -> None:
+def _ask_for_tile(
+    packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray
+) -> None:
     """With nothing else in the loop, far more cache misses overlap."""
-    octets, stride, fields, wanted = source
     first = last = fields[wanted[0]].offset
     for j in range(U(len(wanted))):
         first, last = min(first, fields[wanted[j]].offset), max(last, fields[wanted[j]].offset)
-    records, start, stop = rows
-    for i in range(U(start), U(stop)):
-        prefetch(octets, records[i] * U(stride) + first)
-        prefetch(octets, records[i] * U(stride) + last)
-
-
-@subroutine
-def _read_tiles(source: tuple, n_wanted: int, records: np.ndarray, out: np.ndarray) -> None:
-    for start in range(0, len(records), _TILE):
-        rows = records, start, min(start + _TILE, len(records))
-        if len(records) * source[1] > _CACHE_BYTES:
-            _ask_for_tile(source, rows)
-        for first in range(0, n_wanted, 4):  # a loop is compiled for each count
-            if n_wanted - first > 3:
-                _read_side_by_side(source, first, 4, rows, out)
-            elif n_wanted - first > 2:
-                _read_side_by_side(source, first, 3, rows, out)
-            elif n_wanted - first > 1:
-                _read_side_by_side(source, first, 2, rows, out)
-            else:
-                _read_side_by_side(source, first, 1, rows, out)
+    for i in range(U(len(records))):
+        prefetch(packed, records[i] * U(packed.shape[1]) + first)
+        prefetch(packed, records[i] * U(packed.shape[1]) + last)
 
 
 def _read_fields(
     packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray, out: np.ndarray
 ) -> None:
-    _read_tiles((packed, packed.shape[1], fields, wanted), len(wanted), records, out)
+    for tile in range(0, len(records), _TILE):
+        n = min(_TILE, len(records) - tile)
+        if len(records) * packed.shape[1] > _CACHE_BYTES:
+            _ask_for_tile(packed, fields, wanted, window(records, tile, n))
+        for i in vectorised(tile, tile + n):
+            starts = widen(within(i, records[i], records[0])) * packed.shape[1]
+            for j in range(U(len(wanted))):
+                field = fields[wanted[j]]
+                out[j][i] = load_words(window(packed, field.offset, 1), starts) & field.mask
 
 
 @compiled_as(_read_fields)
@@ -140,11 +121,10 @@ def partition(keys: np.ndarray, n: int, limit: int, arrays: tuple, out: tuple) -
 def _take_columns(
     matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
-    for start in range(0, len(rows), _TILE):
+    for i in vectorised(0, len(rows)):
+        starts = widen(within(i, rows[i], rows[0])) * matrix.shape[1]
         for j in range(U(len(columns))):
-            column = columns[j]
-            for i in range(U(start), U(min(start + _TILE, len(rows)))):
-                out[j, i] = matrix[rows[i], column]
+            out[j][i] = window(matrix, columns[j], 1)[starts]
 
 
 @compiled_as(_take_columns)

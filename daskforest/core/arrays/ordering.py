@@ -10,6 +10,7 @@ from daskforest.core.jit import Index, compiled_as, step, subroutine
 U = np.uint64
 _FEW = 96  # up to here, comparing all pairs beats radix passes
 _DIGIT_BITS = 8
+_DIGITS = 2**_DIGIT_BITS
 
 
 @compiled_as(lambda word: np.int64(population(word)))
@@ -44,7 +45,7 @@ def count_smaller(keys: np.ndarray, n: int, out: np.ndarray) -> None:
 
 
 def sorting_space(n: int) -> np.ndarray:
-    return buffer(4, max(n, 2**_DIGIT_BITS), dtype=np.int32)
+    return buffer(4, max(n, _DIGITS), dtype=np.int32)
 
 
 @subroutine
@@ -60,13 +61,13 @@ def _radix_sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) 
                 ends[i] = i
             shift = 32
         else:
-            for end in range(2**_DIGIT_BITS + 1):
+            for end in range(_DIGITS + 1):
                 ends[end] = 0
             for i in range(U(n)):
-                places[i] = (keys[i] - low) >> shift & 2**_DIGIT_BITS - 1
+                places[i] = (keys[i] - low) >> shift & _DIGITS - 1
             for i in range(U(n)):
                 ends[U(places[i] + 1)] += 1
-            for end in range(2**_DIGIT_BITS):
+            for end in range(_DIGITS):
                 ends[end + 1] += ends[end]
             shift += _DIGIT_BITS
         a, b = places[0], places[1]

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from itertools import batched
 from typing import Any
 
 import numba
@@ -64,9 +65,11 @@ class Code:
         if source == kind:
             return value
         if _is_float(kind.dtype):
-            return self.builder.sitofp(value, self.context.get_value_type(kind))
-        resize = self.builder.sext if source.dtype < kind.dtype else self.builder.trunc
-        return resize(value, self.context.get_value_type(kind))
+            cast = self.builder.fpext if _is_float(source.dtype) else self.builder.sitofp
+        else:
+            is_narrower = source.dtype.bitwidth < kind.dtype.bitwidth
+            cast = self.builder.sext if is_narrower else self.builder.trunc
+        return cast(value, self.context.get_value_type(kind))
 
     def spread(self, value: Any, lanes: int) -> Any:
         first = self.builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
@@ -74,6 +77,13 @@ class Code:
 
     def shuffle(self, a: Any, b: Any, lanes: list[int]) -> Any:
         return self.builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(lanes))
+
+    def join(self, parts: list) -> Any:
+        """End to end. Their number is a power of two."""
+        while len(parts) > 1:
+            both = list(range(2 * parts[0].type.count))
+            parts = [self.shuffle(a, b, both) for a, b in batched(parts, 2, strict=True)]
+        return parts[0]
 
     def run(self, number: int) -> list:
         return [self.builder.extract_value(self.args[number], field) for field in (0, 1)]
@@ -90,11 +100,28 @@ class Code:
     def store(self, number: int, index: Any, value: Any) -> None:
         self.builder.store(value, self.pointer(number, index, value.type), align=1)
 
+    def lanes(self, number: int) -> list:
+        """Of a vector of indexes."""
+        vector, builder = self.args[number], self.builder
+        indexes = [builder.extract_element(vector, I32(lane)) for lane in range(vector.type.count)]
+        return [builder.zext(index, I64) for index in indexes]
+
+    def gather(self, pointers: list) -> Any:
+        """By plain loads, which beat the processors' own gather instructions."""
+        vector = ir.VectorType(pointers[0].type.pointee, len(pointers))(None)
+        for lane, pointer in enumerate(pointers):
+            value = self.builder.load(pointer, align=1)
+            vector = self.builder.insert_element(vector, value, I32(lane))
+        return vector
+
     def operate(self, symbol: str, kind: Any, a: Any, b: Any) -> Any:
         is_float = isinstance(_dtype(kind), types.Float)
         if symbol in _ARITHMETIC:
             return getattr(self.builder, "f" * is_float + _ARITHMETIC[symbol])(a, b)
-        return (self.builder.fcmp_ordered if is_float else self.builder.icmp_signed)(symbol, a, b)
+        if not is_float:
+            return self.builder.icmp_signed(symbol, a, b)
+        compare = self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered
+        return compare(symbol, a, b)
 
     def extreme(self, symbol: str, kind: Any, a: Any, b: Any) -> Any:
         return self.builder.select(self.operate(symbol, kind, a, b), a, b)
@@ -141,7 +168,7 @@ _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "&": "and_", "|":
 _ARITHMETIC |= {"<<": "shl", ">>": "ashr"}
 _OPERATORS = {"add": "+", "iadd": "+", "sub": "-", "mul": "*", "truediv": "/", "and_": "&"}
 _OPERATORS |= {"or_": "|", "lshift": "<<", "rshift": ">>"}
-_OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
+_OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
 def _define_operator(function: Callable, symbol: str) -> None:
@@ -162,7 +189,7 @@ for _name, _symbol in _OPERATORS.items():
 
 
 def _loaded(array: Any, i: Any) -> Any:
-    return VectorType(array.dtype, i.lanes) if isinstance(i, _Run) else None
+    return VectorType(array.dtype, i.lanes) if isinstance(i, _Run | VectorType) else None
 
 
 @define(_loaded, types.Array, _Run)
@@ -175,7 +202,14 @@ def _store(code: Code) -> None:
     code.store(0, code.run(1)[0], code.argument(2, _loaded(*code.kinds[:2])))
 
 
+@define(_loaded, types.Array, VectorType)
+def _gather(code: Code) -> Any:
+    element = code.context.get_value_type(code.result.dtype)
+    return code.gather([code.pointer(0, index, element) for index in code.lanes(1)])
+
+
 _load(operator.getitem)
+_gather(operator.getitem)
 _store(operator.setitem)
 
 
@@ -198,6 +232,18 @@ def _next_run(*call: Any) -> Any:
     run = cgutils.make_anonymous_struct(code.builder, [start, stop])
     more = code.builder.icmp_signed("<", start, stop)
     return cgutils.make_anonymous_struct(code.builder, [run, more])
+
+
+@define(lambda array, start, n: array.copy(layout=array.layout if array.ndim == 1 else "A"))
+def window(code: Code) -> Any:
+    builder, kind = code.builder, code.kinds[0]
+    array = code.context.make_array(kind)(code.context, builder, code.args[0])
+    last = kind.ndim - 1
+    item_bytes = I64(code.context.get_abi_sizeof(array.data.type.pointee))
+    array.data = builder.gep(array.data, [code.argument(1, types.int64)])
+    array.shape = builder.insert_value(array.shape, code.argument(2, types.int64), last)
+    array.strides = builder.insert_value(array.strides, item_bytes, last)
+    return array._getvalue()
 
 
 @define(lambda i, by: i)
@@ -260,6 +306,11 @@ def truncate(code: Code) -> Any:
     return code.builder.fptosi(code.args[0], code.context.get_value_type(code.result))
 
 
+@define(lambda values: _like(values, types.int64))
+def widen(code: Code) -> Any:
+    return code.argument(0, code.result)
+
+
 def view(dtype: type) -> Callable:
     @define(lambda values: _like(values, numba.from_dtype(dtype)))
     def write(code: Code) -> Any:
@@ -272,10 +323,7 @@ def view(dtype: type) -> Callable:
 def store_rows(code: Code) -> None:
     pairs = zip(cgutils.unpack_tuple(code.builder, code.args[2]), code.kinds[2], strict=True)
     parts = [code.convert(*pair, _loaded(*code.kinds[:2])) for pair in pairs]
-    width = len(parts)
-    while len(parts) > 1:
-        both = list(range(2 * parts[0].type.count))
-        parts = [code.shuffle(parts[at], parts[at + 1], both) for at in range(0, len(parts), 2)]
+    width, columns = len(parts), code.join(parts)
     by_row = [column * LANES + row for row in range(LANES) for column in range(width)]
     start = code.builder.mul(code.run(1)[0], I64(width))
-    code.store(0, start, code.shuffle(parts[0], parts[0], by_row))
+    code.store(0, start, code.shuffle(columns, columns, by_row))

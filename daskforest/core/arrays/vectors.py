@@ -5,7 +5,8 @@
 
 Uncompiled, the loop runs once, `i` is `slice(0, n)`, and this is plain NumPy. In a kernel, `i` is
 each run of LANES places in turn, and `a[i]` is one register, so nothing is allocated. The last run
-may pass n: arrays need `buffers.PADDING`, and reductions mask the surplus with `within`.
+may pass n: arrays need `buffers.PADDING`, and reductions mask the surplus with `within`. So must
+the index of a gather, `a[index[i]]`, which may not be negative.
 
 Both operands of an operator must have one type; a scalar takes its partner's. The functions here
 take scalars too. `vector_codegen` teaches Numba all this.
@@ -17,7 +18,7 @@ from typing import TypeAlias
 import numpy as np
 
 from daskforest.core.arrays import vector_codegen as codegen
-from daskforest.core.jit import step
+from daskforest.core.jit import Index, step
 
 Vector: TypeAlias = np.ndarray | float
 LANES = codegen.LANES
@@ -33,6 +34,12 @@ def vectorised(start: int, stop: int) -> Iterator[slice]:
 def vectorised_int32(start: int, stop: int) -> Iterator[slice]:
     """For loops over int32 arrays alone, of which a register holds twice as many."""
     return vectorised(start, stop)
+
+
+@codegen.window
+def window(array: np.ndarray, start: Index, n: Index) -> np.ndarray:
+    """Of the last axis, which must be contiguous. A kernel would check a slice's ends."""
+    return array[..., start : start + n]
 
 
 @codegen.shifted
@@ -91,6 +98,12 @@ def floor(values: Vector) -> np.ndarray:
 @codegen.truncate
 def truncate(values: Vector) -> np.ndarray:
     return np.asarray(values).astype(np.int64)[()]
+
+
+@codegen.widen
+def widen(integers: np.ndarray) -> np.ndarray:
+    """Integers below 2**31 as int64."""
+    return integers.astype(np.int64)
 
 
 @codegen.view(np.int64)

@@ -17,16 +17,20 @@ from daskforest.core.jit import Index, subroutine
 # A type's code is its place here. The last type of each kind stands in for any that is not listed.
 INTEGERS = tuple(map(np.dtype, ["u1", "i1", "u2", "i2", "i4", "i8"]))
 REALS = tuple(map(np.dtype, ["u1", "f4", "f8"]))
-_READ_AS = {np.dtype(bool): np.dtype("u1"), np.dtype("u4"): np.dtype("i4")}  # counts are < 2**31
+_ALSO_READ = {np.dtype("u1"): np.dtype(bool), np.dtype("i4"): np.dtype("u4")}  # counts < 2**31
+_CODES = [
+    {own: code for code, read in enumerate(kind) for own in (read, _ALSO_READ.get(read, read))}
+    for kind in (INTEGERS, REALS)
+]
 
 
 def handle_of(array: np.ndarray, kind: tuple[np.dtype, ...], copies: list[np.ndarray]) -> int:
     """`kind` is INTEGERS or REALS. The handle is valid as long as the array and `copies` live."""
-    dtype = _READ_AS.get(array.dtype, array.dtype)
-    if dtype not in kind or not (array.flags.c_contiguous and array.flags.aligned):
-        dtype = kind[-1]
-        copies.append(array := array.astype(dtype))
-    return array.ctypes.data << 3 | kind.index(dtype)
+    code = _CODES[kind is REALS].get(array.dtype)
+    if code is None or not (array.flags.c_contiguous and array.flags.aligned):
+        code = len(kind) - 1
+        copies.append(array := array.astype(kind[code]))
+    return array.ctypes.data << 3 | code
 
 
 def _reader(kind: tuple[np.dtype, ...]) -> Callable[[int, Index], Any]:

@@ -7,26 +7,30 @@ rows step down together, a level at a time and without branches.
 
 import numpy as np
 
+from daskforest.core.arrays.moving import fetch
+from daskforest.core.arrays.vectors import vectorised_int32, where
 from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.tree.batches import ROUND, Batch, aligned_empty, as_batch, sent_left
 from daskforest.core.tree.layout import Layout
 from daskforest.core.tree.routing import category_position, goes_left
-from daskforest.core.tree.simd import LANES, set_aside
+from daskforest.core.tree.simd import LANES, set_aside, take_splits
 from daskforest.core.tree.unpacking import Unpacked, collect, space_for_tree, unpack
 
 U = np.uint64
 GROUP = 2048  # rows that step together
 _SAMPLE = 256  # rows that show which splits are busy
-_BUSY = 12  # of them. A step costs about as much as twenty tests with vector instructions.
+_BUSY = 16  # of them. A step costs about as much as 16 tests of a split that is busy.
 _MOST_BUSY = 4096
+_LARGE_TREE = 256  # nodes for each column; it pushes the cells out of cache, and reads them all
 _GROUPS_A_SAMPLE = 8  # rows may be sorted, so the busy splits can change
 
 # The lists in `walks`: rows on their way, rows at their leaves, and the rows to be walked.
 ROWS, LINKS, DONE_ROWS, DONE_LINKS, _PICKED = range(5)
+_CELLS, _RIGHT, _THRESHOLDS = range(5, 8)  # what a step has found
 
 
 def space_for_walks() -> np.ndarray:
-    return aligned_empty((5, GROUP + ROUND), np.int32)
+    return aligned_empty((8, 2 * (GROUP + ROUND) + 16), np.int32)  # twice as long, for float64
 
 
 def walk_batch(
@@ -49,6 +53,7 @@ def _walk_trees(
     busy: np.ndarray,
 ) -> None:
     n_rows, n_busy = batch.codes.shape[1], 0
+    least = 3 * _BUSY if len(mask) else _BUSY  # about a third of the rows are out of bag
     for number in range(len(layout.trees)):
         stored = layout.trees[number]
         unpack(stored, layout.column_of, batch.offsets, len(leaves) > 0, tree)
@@ -57,8 +62,11 @@ def _walk_trees(
         for start in range(0, n_rows, GROUP):
             n, cells = min(n_rows - start, GROUP), batch.cells[start:]
             links = walks[LINKS, : (n + ROUND - 1) & -ROUND]
+            if n_rows > GROUP and stored.n_nodes > _LARGE_TREE * len(batch.offsets):
+                for column in range(len(batch.offsets)):
+                    fetch(cells, batch.offsets[column, 0], n)
             if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n > 2 * _SAMPLE:
-                n_busy = _find_busy(tree.splits, cells, links[:_SAMPLE], busy)
+                n_busy = _find_busy(tree.splits, cells, links[:_SAMPLE], least, busy)
             for row in range(len(links)):
                 walks[ROWS, row] = walks[_PICKED, row] = row
                 links[row] = root
@@ -97,7 +105,9 @@ def _pass(split: tuple, row: Index, link: Index) -> Index:
 
 
 @subroutine
-def _find_busy(splits: np.ndarray, cells: np.ndarray, links: np.ndarray, busy: np.ndarray) -> int:
+def _find_busy(
+    splits: np.ndarray, cells: np.ndarray, links: np.ndarray, least: int, busy: np.ndarray
+) -> int:
     """List the busy splits, parents first, by taking the first rows through them."""
     busy[0] = root = splits[0].children[1]
     for row in range(len(links)):
@@ -108,7 +118,7 @@ def _find_busy(splits: np.ndarray, cells: np.ndarray, links: np.ndarray, busy: n
         n_seen += 1
         for row in range(len(links)):
             count = np.int32(count + (links[row] == link))
-        if link > 0 and count >= _BUSY:
+        if link > 0 and count >= least:
             busy[U(n_busy)] = link
             _pass_busy(splits, cells, links, busy[n_busy : n_busy + 1])
             n_busy += 1
@@ -142,14 +152,19 @@ def _keep_picked(picks: np.ndarray, walks: np.ndarray) -> int:
 @subroutine
 def descend(splits: np.ndarray, cells: np.ndarray, walks: np.ndarray, n_walks: int) -> None:
     """Take the first walks to their leaves, and list them as done, in any order."""
-    rows, links = walks[ROWS], walks[LINKS]
+    rows, links, cell, right = walks[ROWS], walks[LINKS], walks[_CELLS], walks[_RIGHT]
+    threshold = walks[_THRESHOLDS].view(cells.dtype)
     n = n_walks
     while n:
         n = _set_aside_done(walks, n, n_walks - n)
-        for i in range(n):
-            split = splits[np.uint32(links[i])]
-            x = cells[np.uint32(rows[i] + split.offset)]
-            links[i] = split.children[U(not goes_left(x, split.threshold, False))]
+        for i in vectorised_int32(n, n + 1):  # make up the last vector
+            rows[i], links[i] = 0, 1
+        # Two short loops overlap more cache misses than one that reads both splits and cells.
+        for i in vectorised_int32(0, n):
+            threshold[i], offset, links[i], right[i] = take_splits(splits, links[i])
+            cell[i] = rows[i] + offset
+        for i in vectorised_int32(0, n):
+            links[i] = where(goes_left(cells[cell[i]], threshold[i], False), links[i], right[i])
 
 
 @step

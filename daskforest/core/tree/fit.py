@@ -2,7 +2,8 @@
 
 import heapq
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from itertools import pairwise, starmap
 
 import numpy as np
 from toolz import partition_all
@@ -28,6 +29,9 @@ from daskforest.core.tree.structure import Tree, narrowed
 from daskforest.core.tree.thresholds import SortedValues
 from daskforest.core.tree.upper_nodes import TreeContext, UpperNodes
 
+_GROWN_FIELDS = [field.name for field in fields(Tree) if field.name in NodeArrays._fields]
+_NO_ORDERS = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.uint32)
+
 
 def fit_trees(
     grower: Grower,
@@ -45,9 +49,7 @@ def fit_trees(
     def finish(grown: NodeArrays) -> None:
         for some in values:
             some.set_thresholds(grown.neighbours, grown.threshold)
-        grown = grown._replace(threshold=narrowed(grown.threshold))
-        parts = grown.by_tree(ends) if ends else [grown]
-        trees.extend(make_tree(recipe, *pair) for pair in zip(unfinished, parts, strict=True))
+        trees.extend(make_trees(recipe, unfinished, grown, ends or [grown.lengths()]))
         unfinished.clear()
         ends.clear()
 
@@ -111,44 +113,36 @@ def grow_node(
     for index in upper.subtrees:
         ours = samples.pop(index)
         grower.grow(view, tree.rules, upper.nodes[index], ours, np.array([len(ours.rows)]))
-        subtrees[index] = grower.take_output()
+        subtrees[index] = grower.take_output().compact()
     return upper.assemble(subtrees)
 
 
-def make_tree(recipe: Recipe, context: TreeContext, grown: NodeArrays) -> Tree:
-    settings, orders = recipe.settings, context.orders
-    tree = Tree(
-        seed=context.seed,
-        width=recipe.width,
-        feature=grown.feature,
-        value_count=grown.value_count,
-        threshold=grown.threshold,
-        missing_left=grown.missing_left,
-        gain=grown.gain,
-        leaf_rows=grown.leaf_rows,
-        leaf_weight=grown.leaf_weight,
-        leaf_impurity=grown.leaf_impurity,
-        value_column=grown.value_column,
-        value=grown.value,
-        **(_order_arrays(orders) if orders else _NO_ORDERS),
-    )
-    if settings.max_leaf_nodes:
+def make_trees(
+    recipe: Recipe, contexts: Sequence[TreeContext], grown: NodeArrays, ends: Sequence[list[int]]
+) -> list[Tree]:
+    """Trees that were written one after another, from where each one ended."""
+    settings, width = recipe.settings, recipe.width
+    spans = [[*starmap(slice, pairwise(stops))] for stops in zip([0] * 4, *ends, strict=True)]
+    by_tree = zip(*[grown.by_tree(name, spans) for name in _GROWN_FIELDS], strict=True)
+    trees = [
+        Tree(context.seed, width, *arrays, *_order_arrays(context.orders))
+        for context, arrays in zip(contexts, by_tree, strict=True)
+    ]
+    if most := settings.max_leaf_nodes:
         keeps_values = settings.has_own_split_values or settings.ccp_alpha > 0
-        tree = _limit_leaves(tree, grown.split_impurity, settings.max_leaf_nodes, keeps_values)
-    if settings.ccp_alpha:
-        tree = prune_by_cost(tree, settings.ccp_alpha, settings.has_own_split_values)
-    return tree
+        pairs = zip(trees, grown.by_tree("split_impurity", spans), strict=True)
+        trees = [_limit_leaves(tree, impurity, most, keeps_values) for tree, impurity in pairs]
+    if alpha := settings.ccp_alpha:
+        trees = [prune_by_cost(tree, alpha, settings.has_own_split_values) for tree in trees]
+    return trees
 
 
-def _order_arrays(orders: Orders) -> dict[str, np.ndarray]:
-    return {
-        "ordered_features": np.array(list(orders), np.int32),
-        "category_count": np.array([len(positions) for positions in orders.values()], np.int32),
-        "category_position": narrowed(np.concatenate([np.empty(0, np.uint32), *orders.values()])),
-    }
-
-
-_NO_ORDERS = _order_arrays({})
+def _order_arrays(orders: Orders) -> tuple[np.ndarray, ...]:
+    """`Tree`'s last three arrays."""
+    if not orders:
+        return _NO_ORDERS
+    counts = np.array([len(positions) for positions in orders.values()], np.int32)
+    return np.array(list(orders), np.int32), counts, narrowed(np.concatenate([*orders.values()]))
 
 
 def _limit_leaves(tree: Tree, split_impurity: np.ndarray, most: int, keeps_values: bool) -> Tree:

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskforest.core.arrays.buffers import buffer
 from daskforest.core.arrays.moving import take
+from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import BoundKernels, step
 from daskforest.core.tree import frontier
 from daskforest.core.tree.block import BlockView
@@ -77,6 +78,8 @@ class Grower:
 
     def _set_workspace(self, parts: Parts, rows: NodeRows, n_values: int) -> None:
         n_nodes = 2 * self.max_rows + 2
+        n_leaves = max(self.max_rows, BATCH_ROWS) + _OUTPUT_BATCH
+        all_values = n_values * -(-BATCH_ROWS // self.max_rows) + _OUTPUT_BATCH
         self.work = Workspace(
             parts,
             rows,
@@ -85,10 +88,7 @@ class Grower:
             self.recipe.width,
             buffer(n_nodes, dtype=np.int32),
             buffer(n_nodes, dtype=np.int32),
-            NodeArrays.empty(
-                max(n_nodes, 2 * BATCH_ROWS) + _OUTPUT_BATCH,
-                n_values * -(-BATCH_ROWS // self.max_rows) + _OUTPUT_BATCH,
-            ),
+            NodeArrays.empty([2 * n_leaves, n_leaves, n_leaves, all_values]),
             np.zeros(4, np.int64),
         )
         self.run = BoundKernels(self.work)
@@ -125,7 +125,8 @@ class Grower:
         return self.work.out.select([*map(slice, self.work.ends.tolist())])
 
     def take_output(self) -> NodeArrays:
-        taken = self.output().compact()
+        """It lasts until the next node is grown."""
+        taken = self.output()
         self.work.ends[:] = 0
         return taken
 
@@ -158,9 +159,11 @@ class GrowerPool:
 
 @step
 def rows_at(work: Workspace, side: int, start: int, n: int) -> NodeRows:
-    rows, span = work.rows, slice(U(start), U(start + n))
+    ids, weights, targets = work.rows
     return NodeRows(
-        rows.ids[U(side)][span], rows.weights[U(side)][span], rows.targets[U(side)][:, span]
+        window(ids[U(side)], start, n),
+        window(weights[U(side)], start, n),
+        window(targets[U(side)], start, n),
     )
 
 
@@ -257,6 +260,6 @@ def grow_tree(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit:
 
     if work.ends[VALUES] + n_values >= len(work.out.value):
         return False
-    order = pending[: order_breadth_first(nodes, pending)]
+    order = window(pending, 0, order_breadth_first(window(nodes, 0, n_nodes), work.heap, pending))
     write_nodes(nodes, work.entries, order, unit, rules.keeps_split_values, work.out, work.ends)
     return True

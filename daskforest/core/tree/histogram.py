@@ -17,6 +17,7 @@ from daskforest.core.arrays.vectors import (
     shifted,
     vectorised_int32,
     where,
+    window,
 )
 from daskforest.core.jit import step
 from daskforest.core.tree.criteria.base import SumCriterion
@@ -121,7 +122,7 @@ def add_to_histogram(
                 one = drawn[U(first) + j]
                 ranks = space.ranks[U(one.slot)]
                 _find_offsets(one, ranks, start, n, stats.width, histogram.offsets[j])
-            to = Destinations(histogram.offsets, together, items[start:], n)
+            to = Destinations(histogram.offsets, together, window(items, start, n), n)
             criterion.add_rows(stats, rows, to, histogram.sums)
 
 

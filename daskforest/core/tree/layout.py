@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from toolz import partition_all
 
 from daskforest.core.jit import Index, kernel, step
 from daskforest.core.tree.addresses import INTEGERS, REALS, copy_integers, handle_of, read_integer
@@ -49,7 +50,7 @@ def lay_out(trees: Sequence[Tree], copies: list[np.ndarray]) -> Layout:
     table, blocks = np.array(records, TREE), np.empty(n_blocks, BLOCK)
 
     ordered = np.unique(np.concatenate([tree.ordered_features for tree in trees])).astype(np.int64)
-    n_features = 1 + max(ordered.max(initial=0), *(int(tree.feature.max()) for tree in trees))
+    n_features = 1 + max(int(ordered.max(initial=0)), _highest_feature(trees))
     is_used = np.zeros(1 + n_features, bool)  # from LEAF on
     _index_nodes(table, blocks, is_used, np.empty((2, BLOCK_NODES), np.int32))
     is_used[n_features] = True  # so that a forest of lone leaves has a column too
@@ -65,6 +66,11 @@ def lay_out(trees: Sequence[Tree], copies: list[np.ndarray]) -> Layout:
                 tree.category_position, tree.category_count, copies
             )
     return Layout(table, blocks, features, column_of, orders)
+
+
+def _highest_feature(trees: Sequence[Tree]) -> int:
+    groups = partition_all(32, [tree.feature for tree in trees])
+    return max(int(np.concatenate(group).max()) for group in groups)
 
 
 @kernel

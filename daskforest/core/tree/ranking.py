@@ -17,6 +17,7 @@ from daskforest.core.tree.thresholds import SortedValues
 _BATCH_VALUES = 2**16  # sorted at a time, to stay in cache
 _LEAST_COLUMNS = 8  # read and packed together, so that rows are passed over less often
 _TILE_ROWS = 256
+_WINDOW = 512  # whole numbers, around a column's first
 _TAG_ZERO = 2**61 + 2**52  # so that every tag has the bits of an ordinary positive float
 U = np.uint64
 
@@ -35,23 +36,23 @@ def rank_columns(
     if not isinstance(X, np.ndarray):
         return _rank_sparse(compressed_columns(X), first_feature)
     n_rows, n_columns = X.shape
-    small, lows, spans, small_ranks = _small_integers(X)
-    others = np.setdiff1d(np.arange(n_columns), small, assume_unique=True)
+    small = _count_small_integers(X)
+    others = np.delete(np.arange(n_columns), small.columns)
+    n_small, n_small_values = len(small.columns), len(small.values)
     width = max(1, (n_rows.bit_length() + 7) // 8)
-    packed = np.empty((n_rows, len(small) + width * len(others)), np.uint8)
-    packed[:, : len(small)] = small_ranks
-    n_small_values = int(spans.sum()) + len(spans)
+    packed = np.empty((n_rows, n_small + width * len(others)), np.uint8)
+    if n_small:
+        _look_up(small.places, small.rank_at, packed)
     dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
     values = np.empty(n_small_values + n_rows * len(others), dtype)
-    values[:n_small_values] = (lows[:, None] + np.arange(256))[np.arange(256) <= spans[:, None]]
-    in_place = may_overwrite and X.flags.f_contiguous and X.dtype == dtype and not len(small)
+    values[:n_small_values] = small.values
+    in_place = may_overwrite and X.flags.f_contiguous and X.dtype == dtype and not n_small
     counts = _rank_by_sorting(X, others, packed, width, values[n_small_values:], in_place)
 
     fields, starts = np.zeros(n_columns, FIELD), np.zeros(n_columns, np.int64)
-    order, n_distinct = np.concatenate([small, others]), np.concatenate([spans + 1, counts])
-    fields["offset"][small] = np.arange(len(small))
-    fields["offset"][others] = np.arange(len(small), packed.shape[1], width)
-    fields["mask"][small], fields["mask"][others] = 255, 256**width - 1
+    order, n_distinct = np.append(small.columns, others), np.append(small.counts, counts)
+    widths = np.repeat([1, width], [n_small, len(others)])
+    fields["offset"][order], fields["mask"][order] = np.cumsum(widths) - widths, 256**widths - 1
     fields["missing_rank"][order] = n_distinct
     starts[order] = np.cumsum(n_distinct) - n_distinct
     sorted_values = SortedValues(first_feature, starts, values[: n_distinct.sum()])
@@ -91,25 +92,55 @@ def _rank_sparse(X: Any, first_feature: int) -> tuple[RankedColumns, SortedValue
     return RankedColumns(X, np.zeros(0, FIELD)), SortedValues(first_feature, starts, values)
 
 
-def _small_integers(X: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Whole numbers less than 256 apart need no sorting. Returns (columns, lows, spans, ranks)."""
+class _SmallIntegers(NamedTuple):
+    """Columns of a few whole numbers close together, which need no sorting."""
+
+    columns: np.ndarray
+    counts: np.ndarray  # of each one's distinct values
+    values: np.ndarray  # those, column after column
+    places: np.ndarray  # rows x columns: each value's place in its column's window
+    rank_at: np.ndarray  # columns x places
+
+
+def _count_small_integers(X: np.ndarray) -> _SmallIntegers:
     head = X[:64].astype(np.float64)
     with np.errstate(invalid="ignore"):
-        likely = (head == np.floor(head)).all(0) & (np.ptp(head, axis=0) < 256)
+        likely = (head == np.floor(head)).all(0) & (np.ptp(head, axis=0) < _WINDOW // 2)
         columns = np.flatnonzero(likely & (np.abs(head[0]) < 2**23))
-        if not len(columns):
-            return columns, np.empty(0), columns, np.empty((len(X), 0), np.uint8)
-        block = X if len(columns) == X.shape[1] else X[:, columns]
-        block = block if block.dtype.kind == "f" else block.astype(np.float32)
-        lows = np.floor(block.min(0))
-        ranks, exact = np.empty(block.shape, np.uint8), np.abs(lows) < 2**23
-        batch = max(1, _BATCH_VALUES // len(columns))
-        for start in range(0, len(block), batch):
-            rows = slice(start, start + batch)
-            ranks[rows] = block[rows] - lows
-            exact &= (ranks[rows] + lows == block[rows]).all(0)
-    ranks = ranks if exact.all() else ranks[:, exact]
-    return columns[exact], lows[exact].astype(np.float64), ranks.max(0).astype(np.int64), ranks
+    lows = head[0, columns] - _WINDOW // 2
+    places = np.empty((len(X), len(columns)), np.uint16)
+    seen = np.zeros((len(columns), _WINDOW + 1), bool)
+    batch = max(_BATCH_VALUES // 2 // X.shape[1], 16)
+    for start in range(0, len(X) if len(columns) else 0, batch):
+        rows = X[start : start + batch, _index_of(columns)].astype(np.float64, "C")
+        _find_places(rows, lows, places[start:], seen)
+    counts = seen.sum(axis=1)
+    kept = np.flatnonzero(~seen[:, _WINDOW] & (counts <= 256))
+    places, seen = places if len(kept) == len(columns) else places.take(kept, axis=1), seen[kept]
+    column, place = np.divmod(np.flatnonzero(seen), _WINDOW + 1)
+    rank_at = seen.cumsum(axis=1, dtype=np.uint8) - 1
+    return _SmallIntegers(columns[kept], counts[kept], lows[kept][column] + place, places, rank_at)
+
+
+@kernel
+def _find_places(rows: np.ndarray, lows: np.ndarray, places: np.ndarray, seen: np.ndarray) -> None:
+    """Any value that is not a whole number in its window takes the place after that."""
+    for row in range(U(len(rows))):
+        for j in range(U(len(lows))):
+            whole = np.floor(rows[row, j])
+            place = whole - lows[j]
+            fits = (whole == rows[row, j]) & (place >= 0) & (place < _WINDOW)
+            places[row, j] = np.int32(place if fits else _WINDOW)
+    for row in range(U(len(rows))):
+        for j in range(U(len(lows))):
+            seen[j, places[row, j]] = True
+
+
+@kernel
+def _look_up(places: np.ndarray, rank_at: np.ndarray, packed: np.ndarray) -> None:
+    for row in range(U(len(places))):
+        for j in range(U(len(rank_at))):
+            packed[row, j] = rank_at[j, places[row, j]]
 
 
 def _rank_by_sorting(
@@ -153,11 +184,14 @@ def _space(n_columns: int, length: int, dtype: Any) -> np.ndarray:
 
 def _copy_columns(X: np.ndarray, columns: np.ndarray, space: np.ndarray) -> np.ndarray:
     copies, tile = space[: len(columns)], len(X) if X.flags.f_contiguous else 16 * _TILE_ROWS
-    adjacent = columns[-1] - columns[0] < len(columns)
-    index = slice(columns[0], columns[-1] + 1) if adjacent else columns
     for start in range(0, len(X), tile):
-        copies[:, start : start + tile] = X[start : start + tile, index].T
+        copies[:, start : start + tile] = X[start : start + tile, _index_of(columns)].T
     return copies
+
+
+def _index_of(columns: np.ndarray) -> slice | np.ndarray:
+    adjacent = columns[-1] - columns[0] < len(columns)
+    return slice(columns[0], columns[-1] + 1) if adjacent else columns
 
 
 @kernel

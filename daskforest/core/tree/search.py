@@ -29,6 +29,7 @@ from daskforest.core.arrays.vectors import (
     shifted,
     vectorised,
     where,
+    window,
     within,
 )
 from daskforest.core.jit import compiled_methods, step
@@ -255,7 +256,8 @@ class HistogramSearch(_Arrays):
             for i in vectorised(0, one.n_bins):
                 is_best = self.scores[shifted(i, one.first_bin)] == score
                 rank = min(rank, int(least(where(is_best, ours[i], NO_RANK))))
-            at = one.first_bin + first_equal(ours, rank)
+            if len(problem.rules.signs):
+                at = one.first_bin + first_equal(ours, rank)
         elif one.shift == BY_ORDER:
             rank = ours[first_equal(self.histogram.offsets[winner], at * problem.stats.width)]
         else:
@@ -296,7 +298,7 @@ class HistogramSearch(_Arrays):
     def list_open_rows(self, drawn: Record, space: DrawnFeatures, is_sparse: bool) -> int:
         """Set `open_rows` and `open_ranks` for the rows in the feature's open bins."""
         ranks, n = space.ranks[U(drawn.slot)], space.columns.n_entries[U(drawn.column)]
-        n_open = list_positive(self.is_open[drawn.first_bin :][: drawn.n_bins], self.open_bins)
+        n_open = list_positive(window(self.is_open, drawn.first_bin, drawn.n_bins), self.open_bins)
         first, last = self.open_bins[0], self.open_bins[U(n_open - 1)]
         low = last_rank_in(drawn, drawn.first_bin + first - 1) + 1 if first else drawn.low
         n = list_between(ranks, n, low, last_rank_in(drawn, drawn.first_bin + last), self.open_rows)
@@ -305,7 +307,7 @@ class HistogramSearch(_Arrays):
             for i in vectorised(0, n):
                 self.row_bins[i] = bin_of(drawn, self.open_ranks[i])
             take(self.is_open, self.row_bins, n, self.row_bins)
-            n = list_positive(self.row_bins[:n], self.sorting[0])
+            n = list_positive(window(self.row_bins, 0, n), self.sorting[0])
             take(self.open_rows, self.sorting[0], n, self.open_rows)
             take(self.open_ranks, self.sorting[0], n, self.open_ranks)
         if is_sparse:
@@ -330,7 +332,7 @@ class HistogramSearch(_Arrays):
                 if self.row_bins[row] > previous_bin + 1:
                     self.add_closed_bins(stats, previous_bin, self.row_bins[row] - 1, row)
                 previous_bin = self.row_bins[row]
-            to = Destinations(offsets, 1, self.open_rows[start:], size)
+            to = Destinations(offsets, 1, window(self.open_rows, start, size), size)
             criterion.add_rows(stats, rows, to, sums)
             cumulate(sums, size, stats.width, left, stats.first_in_bin)
             criterion.complete(stats, left, size)

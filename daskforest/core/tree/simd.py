@@ -1,4 +1,4 @@
-"""The one vector operation of the walk that Numba does not find by itself, in portable LLVM."""
+"""The two vector operations of the walk that Numba does not find by itself, in portable LLVM."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.extending import intrinsic
+
+from daskforest.core.arrays.vector_codegen import Code, VectorType, define
 
 LANES = 8
 _INT8, _INT32, _INT64 = map(ir.IntType, (8, 32, 64))
@@ -62,3 +64,32 @@ def _set_aside(_: Any, lists: Any, start: Any, n_kept: Any, n_aside: Any) -> Any
 
 
 set_aside: Any = set_aside_in_numpy if config.DISABLE_JIT else _set_aside  # type: ignore[attr-defined]
+
+
+def _split_types(splits: Any, links: VectorType) -> Any:
+    kinds = splits.dtype.typeof("threshold"), types.int32, types.int32, types.int32
+    return types.Tuple([VectorType(kind, links.lanes) for kind in kinds])
+
+
+@define(_split_types)
+def _take_splits(code: Code) -> Any:
+    """A record's last four words are one load. They hold a float32 threshold too."""
+    builder, links, n_words = code.builder, code.lanes(1), code.kinds[0].dtype.size // 4
+    starts = [code.pointer(0, link, _INT32) for link in links]
+    four = ir.VectorType(_INT32, 4).as_pointer()
+    ends = [builder.bitcast(builder.gep(start, [_INT64(n_words - 4)]), four) for start in starts]
+    words = code.join([builder.load(end, align=4) for end in ends])
+    fields = [code.shuffle(words, words, [*range(at, 4 * len(links), 4)]) for at in range(4)]
+    reals = code.context.get_value_type(code.result[0])
+    if n_words == 4:
+        fields[0] = builder.bitcast(fields[0], reals)
+    else:
+        fields[0] = code.gather([code.pointer(0, link, reals.element) for link in links])
+    return code.context.make_tuple(builder, code.result, fields)
+
+
+@_take_splits
+def take_splits(splits: np.ndarray, links: np.ndarray) -> tuple:
+    """The thresholds, offsets, left and right children of a vector of `Unpacked.splits`."""
+    taken = splits[links]
+    return taken["threshold"], taken["offset"], *taken["children"].T

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import step
 from daskforest.core.tree.block import BlockView
 from daskforest.core.tree.criteria.base import SumCriterion
@@ -61,14 +62,14 @@ def find_best_split(
         is_further = n_drawn >= max_features
         stop = min(n_drawn + BATCH, len(space.pool) if is_further else max_features)
         draw_features(seed, n_drawn, stop, space)
-        features = space.features[U(n_drawn) : U(stop)]
+        features = window(space.features, n_drawn, stop - n_drawn)
         read_features(view, features, rows.ids, in_full, space.columns)
         measure_ranges(view, splitter, features, n_rows, space)
         hide_features(problem.rules.hidden, features, space.ranges)
         n_listed = list_varying(splitter, seed, features, n_drawn, view.table.zero(), space)
         if is_further and n_listed > 1:
             n_listed = 1 + space.drawn[1].missing_left  # a feature may be listed twice
-        drawn = space.drawn[: U(n_listed)]
+        drawn = window(space.drawn, 0, n_listed)
         best.is_loaded = False  # any earlier winner's ranks have been overwritten
         if len(drawn):
             rank_rows(splitter, drawn, space)
@@ -87,6 +88,6 @@ def apply_best_split(
     keep_missing_right(parts.splitter, best, drawn)
     if not best.is_loaded:
         space.features[0], drawn.column, drawn.slot = drawn.feature, 0, 0
-        read_features(view, space.features[:1], rows.ids, True, space.columns)
+        read_features(view, window(space.features, 0, 1), rows.ids, True, space.columns)
         rank_rows(parts.splitter, parts.best.drawn, space)
     return partition_rows(rows, space.ranks[U(drawn.slot)], best.rank, children)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from itertools import pairwise
+from operator import attrgetter
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Tree:
     category_position: np.ndarray
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name) for name in _ARRAYS}
+        return dict(zip(_ARRAYS, _arrays_of(self), strict=True))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -58,7 +59,7 @@ class Tree:
         )
 
     def __sizeof__(self) -> int:
-        return sum(array.nbytes for array in self.arrays().values())
+        return sum([array.nbytes for array in _arrays_of(self)])
 
     @property
     def n_nodes(self) -> int:
@@ -137,6 +138,7 @@ class Tree:
 
 
 _ARRAYS = [field.name for field in fields(Tree) if field.type is np.ndarray]
+_arrays_of = attrgetter(*_ARRAYS)
 
 
 def narrowed(array: np.ndarray, min_length: int = 256) -> np.ndarray:
@@ -144,7 +146,7 @@ def narrowed(array: np.ndarray, min_length: int = 256) -> np.ndarray:
     if len(array) < min_length or array.dtype == bool:  # too little to gain
         return array.copy()
     if array.dtype.kind != "f":
-        low, high = int(np.minimum.reduce(array)), int(np.maximum.reduce(array))
+        low, high = int(array.min(initial=0)), int(array.max(initial=0))
         return array.astype(np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))
     return array.astype(_FLOAT_HOLDERS[_holder_of(read_only(np.ascontiguousarray(array, float)))])
 

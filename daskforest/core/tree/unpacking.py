@@ -26,7 +26,8 @@ class Unpacked(NamedTuple):
 
 
 def space_for_tree(layout: Layout, dtype: np.dtype) -> Unpacked:
-    fields = [("threshold", dtype), ("offset", "u4"), ("children", "i4", 2)]
+    padding = [("padding", "u4")] * (dtype == np.float64)  # so that thresholds are aligned
+    fields = [("threshold", dtype), *padding, ("offset", "u4"), ("children", "i4", 2)]
     n_splits, n_entries = layout.trees["n_nodes"].max() // 2, layout.trees["n_entries"].max()
     return Unpacked(
         splits=np.empty(1 + n_splits, np.dtype((np.record, fields))),

@@ -138,7 +138,8 @@ class UpperNodes:
         places = np.argsort(from_left)
         ours = np.array([index for index in from_left if index not in subtrees], np.int32)
         entries = Entries(*map(np.concatenate, zip(*self._entries, strict=True)))
-        out, ends = NodeArrays.empty(len(nodes), len(entries.values)), np.zeros(4, np.int64)
+        out = NodeArrays.empty([len(nodes)] * 3 + [len(entries.values)])
+        ends = np.zeros(4, np.int64)
         with_values = self.tree.rules.keeps_split_values
         write_nodes(nodes, entries, ours, self.tree.unit, with_values, out, ends)
         parts = [out.select([*map(slice, ends)]).compact(), *subtrees.values()]

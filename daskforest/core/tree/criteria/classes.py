@@ -8,9 +8,11 @@ from daskforest.core.arrays.buffers import buffer
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.summing import Destinations, add_at, add_in_columns
 from daskforest.core.arrays.vectors import (
+    LANES,
     broadcast,
     fill,
     shifted,
+    to_float,
     total,
     vectorised,
     vectorised_int32,
@@ -24,6 +26,7 @@ from daskforest.core.tree.nodes import FIRST_SUM, ROWS, WEIGHT, NodeRows, NodeSt
 from daskforest.core.tree.settings import TreeSettings
 
 U = np.uint64
+_LABELS = np.arange(LANES, dtype=np.int32)
 
 
 class _Arrays(NamedTuple):
@@ -70,6 +73,15 @@ class ClassCriterion(_Arrays, SumCriterion):
                 weights = within(i, rows.weights[i], 0)
                 both, second = both + weights, second + where(rows.targets[0][i] == 1, weights, 0)
             self.summary[0], self.summary[1] = total(both - second), total(second)
+            return
+        if len(self.summary) <= LANES:  # a register holds them all
+            for i in vectorised(0, len(self.summary)):
+                labels, sums = _LABELS[i], broadcast(0)
+                for output in range(U(len(rows.targets))):
+                    for row in range(U(n)):
+                        is_own = labels == rows.targets[output, row]
+                        sums = where(is_own, sums + rows.weights[row], sums)
+                self.summary[i] = sums
             return
         fill(self.summary, 0, len(self.summary), 0)
         for output in range(U(len(rows.targets))):
@@ -121,16 +133,27 @@ class ClassCriterion(_Arrays, SumCriterion):
     ) -> None:
         for i in vectorised(at.start, at.stop):
             thresholds = ranks[shifted(i, -at.start)]
-            for statistic in range(U(stats.first_in_bin), U(stats.stop)):
-                left[statistic][i] = 0.0
-            for output in range(U(len(self.columns))):
+            if stats.stop == FIRST_SUM + 2:  # as in most tiny nodes; then sums stay in registers
+                both = second = broadcast(0)
                 for row in range(U(len(rows.ids))):
-                    sums = left[U(stats.first_in_bin + self.columns[output, row])]
-                    sums[i] = sums[i] + where(
-                        thresholds >= ranks[row], float(rows.weights[row]), 0.0
-                    )
-            for row in range(U(len(rows.ids) if self.counts_rows else 0)):
-                left[ROWS][i] = left[ROWS][i] + where(thresholds >= ranks[row], 1.0, 0.0)
+                    weights = where(thresholds >= ranks[row], rows.weights[row], 0)
+                    is_second = stats.first_in_bin + self.columns[0, row] - FIRST_SUM
+                    both, second = both + weights, second + (weights & -is_second)
+                left[FIRST_SUM][i] = to_float(both - second)
+                left[FIRST_SUM + 1][i] = to_float(second)
+            else:
+                for statistic in range(U(FIRST_SUM), U(stats.stop)):
+                    left[statistic][i] = 0.0
+                for output in range(U(len(self.columns))):
+                    for row in range(U(len(rows.ids))):
+                        sums = left[U(stats.first_in_bin + self.columns[output, row])]
+                        weight = float(rows.weights[row])
+                        sums[i] = sums[i] + where(thresholds >= ranks[row], weight, 0.0)
+            if self.counts_rows:
+                counts = broadcast(0)
+                for row in range(U(len(rows.ids))):
+                    counts = where(thresholds >= ranks[row], counts + 1, counts)
+                left[ROWS][i] = to_float(counts)
 
     def complete(self, stats: NodeStats, left: np.ndarray, n: int) -> None:
         for i in vectorised(0, n):

@@ -25,6 +25,7 @@ from daskforest.core.arrays.vectors import (
     total,
     vectorised,
     where,
+    window,
     within,
 )
 from daskforest.core.jit import compiled_methods, step
@@ -118,7 +119,7 @@ class NumberCriterion(_Arrays, SumCriterion):
             step=_STATISTICS,
             origin=self.origin(0),
             scale=scale,
-            gain_unit=self.gain_unit(weight, scale) if impure else 0.0,  # underflow is slow
+            gain_unit=self.gain_unit(weight, scale if impure else 1.0),  # underflow is slow
         )
 
     def tabulate(self, stats: NodeStats, rows: NodeRows) -> None:
@@ -142,7 +143,8 @@ class NumberCriterion(_Arrays, SumCriterion):
         self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray
     ) -> None:
         for output in range(len(self.summary)):
-            add_fours(to, self.amounts[U(output)], sums[_STATISTICS * output :])
+            first = _STATISTICS * output
+            add_fours(to, self.amounts[U(output)], window(sums, first, len(sums) - first))
 
     def sum_left(
         self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
