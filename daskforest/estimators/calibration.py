@@ -9,7 +9,7 @@ from daskforest.core.tree.sampling import Sampling
 from daskforest.estimators.rows import inspect_rows
 from daskforest.graph.calibration import sample_unseen_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.storage.forest import seeds_of
+from daskforest.storage.forest import StoredForest, seeds_of
 from daskforest.tables import weights
 
 MOST_ROWS = 6000  # which measure a coverage of 90% with a standard error of 0.4%
@@ -20,7 +20,9 @@ def calibrate(
     data: Dataset, forest: Forest, sampling: Sampling, samples: LeafSamples | None
 ) -> Calibration | None:
     """None if no row is out of bag. With `samples`, the intervals are adaptive."""
-    forest = forest if samples or len(forest) <= MOST_TREES else forest[:MOST_TREES]
+    n_trees = len(forest) if samples else MOST_TREES
+    if n_trees < len(forest) or isinstance(forest, StoredForest):  # which would keep what it reads
+        forest = forest[:n_trees]
     seeds, n_rows = seeds_of(forest), data.n_rows
     if data.survey.weighted:
         n_rows = sum(inspect_rows(data, weights.count_weighted))

@@ -16,19 +16,21 @@ PARTS: dict[str, Callable[[pa.Array], pa.Array]] = {
 }
 
 
-def calendar_parts(times: np.ndarray, zone: str | None, parts: Iterable[str]) -> list[np.ndarray]:
+def calendar_parts(times: np.ndarray, zone: str | None, parts: Iterable[str]) -> np.ndarray:
     """Each part of these microseconds since 1970, by the clocks of `zone`. NaN stays NaN."""
     missing = np.isnan(times)
     ticks = np.floor(np.where(missing, 0, times)).astype(np.int64)
-    stamps = pa.array(ticks, pa.timestamp("us", zone), mask=missing)
+    stamps = pa.array(ticks, pa.timestamp("us", zone))
     if zone is not None:
         stamps = pc.local_timestamp(stamps)
-    return [PARTS[part](stamps).cast(pa.float32()).to_numpy(zero_copy_only=False) for part in parts]
+    found = np.array([PARTS[part](stamps).to_numpy() for part in parts], np.float32)
+    found[:, missing] = np.nan
+    return found
 
 
 def part_ranges(times: np.ndarray, zone: str | None) -> np.ndarray:
     """For each of PARTS, minus its least value and its greatest. Blocks merge by `np.fmax`."""
-    parts = np.array(calendar_parts(times, zone, PARTS))
+    parts = calendar_parts(times, zone, PARTS)
     return np.fmax.reduce([-parts, parts], axis=2, initial=-np.inf)
 
 

@@ -55,6 +55,35 @@ def test_vector_arithmetic():
     assert_alike(arithmetic, arguments)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_vector_gathers(dtype):
+    def gather(values, index, n, out):
+        for i in vectorised(0, n):
+            taken = values[index[i]]
+            out[0][i] = vectors.where(taken != taken, 1.0, 0.0)
+            out[1][i] = taken
+            out[2][i] = vectors.widen(index[i]) << 40
+
+    def arguments(rng, n):
+        values = np.where(rng.random(20) < 0.3, np.nan, rng.random(20)).astype(dtype)
+        return values, keys(rng, n), n, buffer(3, n, dtype=float)
+
+    assert_alike(gather, arguments)
+
+
+def test_a_window_is_a_slice_of_the_last_axis():
+    def copy(matrix, n, out):
+        row, columns = vectors.window(matrix[1], 3, n), vectors.window(matrix, 2, n)
+        for i in range(len(row)):
+            out[0, i], out[1, i] = row[i], columns[2, i]
+        return columns.shape
+
+    def arguments(rng, n):
+        return rng.random((3, n + 5)), n, np.zeros((2, n))
+
+    assert_alike(copy, arguments)
+
+
 def test_the_logarithm_is_accurate():
     x = np.exp(np.random.default_rng(0).normal(size=10_000) * 20)
     np.testing.assert_allclose(vectors.log(x), np.log(x), rtol=1e-15, atol=1e-15)

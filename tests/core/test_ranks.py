@@ -15,6 +15,9 @@ def test_ranks_lead_back_to_ascending_values(n, dtype):
     X = np.c_[
         awkward_features(rng, n), late_fraction, nearly_equal, np.arange(n) % 257, -np.zeros(n)
     ]
+    # Whole numbers that are counted rather than sorted, if the last is near enough to the first.
+    lasts = -257, -256, 255, 256, np.nan
+    X = np.c_[X, *(np.r_[np.arange(n - 1) % 7 * 9, last] for last in lasts)]
     with np.errstate(invalid="ignore"):
         X = (X if np.dtype(dtype).kind == "f" else np.nan_to_num(X).clip(-1e15, 1e15)).astype(dtype)
     pieces, parts = zip(rank_columns(X[:, :4]), rank_columns(X[:, 4:], 4), strict=True)
