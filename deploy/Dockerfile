@@ -1,5 +1,5 @@
 # From the project's root:  docker build -f deploy/Dockerfile -t daskforest .
-FROM python:3.12-slim
+FROM python:3.15-slim
 
 # Further packages, such as s3fs or gcsfs for data in object stores.
 ARG PACKAGES=""

@@ -55,5 +55,5 @@ def _value(text: str) -> Any:
     """A number, list or dict as Python writes it, or else a word."""
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return WORDS.get(text.lower(), text)

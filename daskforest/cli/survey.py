@@ -25,7 +25,7 @@ class Run:
     rises: bool
     sum_of_squares: int  # modulo 2**64
 
-    def __add__(self, later: "Run") -> "Run":
+    def __add__(self, later: Run) -> Run:
         return Run(
             least=min(self.least, later.least),
             greatest=max(self.greatest, later.greatest),
@@ -46,7 +46,7 @@ class Summary:
     is_plain: bool  # every value is a number as programs write them
     run: Run | None
 
-    def __add__(self, later: "Summary") -> "Summary":
+    def __add__(self, later: Summary) -> Summary:
         if not (self.n_rows and later.n_rows):
             return self if self.n_rows else later
         return Summary(

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 import llvmlite.binding as llvm
 import numba
@@ -25,8 +25,6 @@ from numba.extending import models, overload, overload_method, register_jitable,
 from daskforest.core.jit_shortcut import pipelines
 
 Index = Any  # an integer of whichever width and sign suits a loop
-Function = TypeVar("Function", bound=Callable[..., Any])
-Class = TypeVar("Class", bound=type)
 
 # Without the runtime, array views carry no reference counts; nothing compiled may allocate.
 _OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -50,12 +48,12 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit Numba's locks fr
 _sources = {str(path): path.read_bytes() for path in Path(__file__).parent.rglob("*.py")}
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable](function: Function) -> Function:
     """Let kernels call `function`."""
     return register_jitable(**_INLINED)(_noted(function))
 
 
-def subroutine(function: Function) -> Function:
+def subroutine[Function: Callable](function: Function) -> Function:
     """A step that is called rather than inlined, so its loops have the registers to themselves."""
     return register_jitable(**_CALLED)(_noted(function))
 
@@ -87,7 +85,7 @@ def _type_of(value: Any) -> Any:
     return kind([*map(_type_of, value)], type(value))
 
 
-def compiled_methods(cls: Class) -> Class:
+def compiled_methods[Class: type](cls: Class) -> Class:
     """Let kernels call the methods of a named tuple. A kernel compiles only those that it meets."""
     _with_methods.append(cls)
     for name, member in vars(cls).items():
@@ -109,7 +107,7 @@ def _register_method(name: str, example: FunctionType) -> None:
     _method_arities[name] = example.__code__.co_argcount
 
 
-def compiled_as(loop: Callable[..., Any]) -> Callable[[Function], Function]:
+def compiled_as[Function: Callable](loop: Callable[..., Any]) -> Callable[[Function], Function]:
     """Give a NumPy array operation the loop that stands for it in kernels."""
 
     def register(operation: Function) -> Function:
@@ -119,7 +117,7 @@ def compiled_as(loop: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable](function: Function) -> Function:
     """An entry point: compiled on first use, cached on disk, and run without the GIL."""
 
     if function.__code__.co_filename in _sources:  # Numba itself watches any other kernel's file
@@ -188,7 +186,7 @@ def _shape_of(args: tuple) -> tuple:
     ]
 
 
-def _noted(function: Function) -> Function:
+def _noted[Function: Callable](function: Function) -> Function:
     _note_source(function.__code__.co_filename)
     return function
 

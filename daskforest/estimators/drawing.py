@@ -43,7 +43,7 @@ def weigh_classes(model: Any, data: Dataset, target: Target) -> list[np.ndarray]
                 f"class_weight must be a list of dicts, one for each of the {target.n_outputs} "
                 f"outputs, but is {class_weight!r}."
             )
-        found = list(map(_looked_up, dicts, target.classes))
+        found = list(map(_looked_up, dicts, target.classes, strict=True))
     return None if all((each == 1).all() for each in found) else found
 
 

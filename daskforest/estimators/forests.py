@@ -4,12 +4,10 @@ import re
 from dataclasses import dataclass
 from inspect import cleandoc, signature
 from textwrap import dedent
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from daskforest.estimators.any_forest import AnyForest
 from daskforest.estimators.base import ForestClassifier, ForestRegressor
-
-ForestClass = TypeVar("ForestClass", bound=type[AnyForest])
 
 # Each forest's docstring gets the entries that apply to it, with its own defaults.
 _PARAMETERS = """
@@ -105,7 +103,7 @@ _ATTRIBUTES = """
 """
 
 
-def documented(forest: ForestClass) -> ForestClass:
+def documented[ForestClass: type[AnyForest]](forest: ForestClass) -> ForestClass:
     """Put the Parameters and Attributes sections before a forest's Examples."""
     entries = _entries(_PARAMETERS + _ATTRIBUTES + forest._entries)
     sections = ["    Parameters\n    ----------\n"]

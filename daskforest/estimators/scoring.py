@@ -71,7 +71,9 @@ def check_scoring(scoring: Scoring | bool, target: Target) -> None:
 
 
 def _labels(scored: Scored, target: Target) -> np.ndarray:
-    columns = list(map(np.take, target.classes, scored.truth.T)) or list(scored.truth.T)
+    columns = list(scored.truth.T)
+    if target.classes:
+        columns = list(map(np.take, target.classes, columns, strict=True))
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
@@ -89,7 +91,7 @@ def _positive_shares(values: np.ndarray, target: Target) -> np.ndarray:
     return values[:, 1] if target.n_outputs == 1 else values[:, 1::2]
 
 
-def _replay(target: Target) -> "_Replay":
+def _replay(target: Target) -> _Replay:
     return _ReplayedClassifier(target) if target.classes else _ReplayedRegressor(target)
 
 

@@ -96,7 +96,7 @@ def start_training(
     groups: Any = None,
     earlier: Fitted | None = None,
     treatment: Any = None,
-) -> Iterator["Training"]:
+) -> Iterator[Training]:
     """`earlier` is the fit that a warm start adds to."""
     check_parameters(model)
     if earlier is not None:
@@ -154,7 +154,7 @@ class Training:
         trainer = Trainer if self.measure.unit == 1 else RescalingTrainer
         return trainer(self.data, self.sampling, self._settings)
 
-    def resampled(self, model: Any) -> "Training":
+    def resampled(self, model: Any) -> Training:
         """The same rows, drawn as `model` says."""
         sampling = model._sampling(self.data, self.target)
         if sampling == self.sampling:
@@ -163,7 +163,7 @@ class Training:
 
     def varied(
         self, data: Dataset, sampling: Sampling, settings: TreeSettings, seed: int
-    ) -> "Training":
+    ) -> Training:
         """Another forest's training on the same X."""
         other = copy(self)
         other.data, other.sampling, other.seed = data, sampling, seed
@@ -211,7 +211,7 @@ class Training:
         for trained, tested in folds or ():
             yield Trial(self._on_fold(model, trained)._grow, self.data, tested, self.measure)
 
-    def _on_fold(self, model: Any, trained: np.ndarray) -> "Training":
+    def _on_fold(self, model: Any, trained: np.ndarray) -> Training:
         model = clone(model).set_params(random_state=self.seed, store=None)
         by_weight = model.bootstrap and model.replace and not self.data.survey.n_groups
         if by_weight and model.max_samples is None:

@@ -1,7 +1,6 @@
 """Rows in blocks: one local value, or a delayed value for each chunk or partition."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise, product
@@ -41,7 +40,7 @@ class Blocks:
     origin: Origin | None = None
 
     @classmethod
-    def of(cls, data: Any) -> "Blocks":
+    def of(cls, data: Any) -> Blocks:
         if not is_lazy(data):
             return cls([data], [count_rows(data)], lazy=False, sparse=is_sparse(data))
         if not hasattr(data, "chunks"):
@@ -57,7 +56,7 @@ class Blocks:
         assert self.lengths is not None, "summarise the blocks first"
         return sum(self.lengths)
 
-    def map(self, function: Callable, *arguments: Any) -> "Blocks":
+    def map(self, function: Callable, *arguments: Any) -> Blocks:
         """`function(block, *arguments)` for each block. It must keep the rows."""
         if not self.lazy:
             return replace(self, parts=[function(self.parts[0], *arguments)])
@@ -163,16 +162,6 @@ def join_rows(*pieces: Any) -> Any:
 
         return vstack(pieces, format="csr")
     return np.concatenate(pieces)
-
-
-def unlock_divisions(frame: Any) -> None:
-    """Dask runs a graph to find a sorted frame's divisions, inside a `cached_property`. Python 3.11
-    locks that for all frames, and a LocalCluster's scheduler would wait for the lock for ever.
-    Later Pythons have no such lock."""
-    for kind in {type(step) for step in frame.expr.walk()}:
-        for name in ("divisions", "npartitions", "_npartitions"):
-            if hasattr(cached := getattr(kind, name, None), "lock"):
-                cached.lock = nullcontext()  # type: ignore[union-attr]
 
 
 def is_sparse(matrix: Any) -> bool:

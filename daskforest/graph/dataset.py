@@ -104,7 +104,7 @@ class Dataset:
         hashes = zip(NAMES, self.survey.hashes, strict=True)
         return {name: None if value is None else f"{value:016x}" for name, value in hashes}
 
-    def amend(self, function: Callable, *arguments: Any) -> "Dataset":
+    def amend(self, function: Callable, *arguments: Any) -> Dataset:
         """The same X, with the y, weights and groups of `function(rows, *arguments)`."""
         amended, call = copy(self), [function, *arguments]
         for cached in ("blocks", "survey", "_block_surveys"):
@@ -215,7 +215,8 @@ class Dataset:
             sums = self._steps(add_out_of_bag, blocks, sampling, trees, sums, [])
         means = _finish_blocks(partial(finish_out_of_bag, _mean_alone, ()), sums, blocks)
         shapes = [(stop - start, forest.width) for start, stop in pairwise(self.bounds)]
-        return da.concatenate(list(map(da.from_delayed, means, shapes, [float] * len(means))))
+        pairs = zip(means, shapes, strict=True)
+        return da.concatenate([da.from_delayed(block, shape, float) for block, shape in pairs])
 
     def _steps(
         self,

@@ -22,8 +22,8 @@ from distributed.protocol import dask_deserialize, dask_serialize
 from daskforest.graph.tasks import Wrapped
 
 ALIGNMENT = 64
-_caches: dict[str, "DiskCache"] = {}  # those that are open in this process
-_by_file: "WeakValueDictionary[str, OnDisk]" = WeakValueDictionary()
+_caches: dict[str, DiskCache] = {}  # those that are open in this process
+_by_file: WeakValueDictionary[str, OnDisk] = WeakValueDictionary()
 
 
 def write_to_disk(cache: str, value: Any) -> Any:

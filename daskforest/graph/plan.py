@@ -56,7 +56,7 @@ def configured_task_memory() -> int | None:
         return None
     try:
         n_bytes = parse_bytes(setting)
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         n_bytes = 0
     if n_bytes <= 0:
         raise ValueError(f'{TASK_MEMORY_KEY} must be a size such as "200MB", not {setting!r}.')

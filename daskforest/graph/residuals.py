@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
 
 Unseen = Sampling | np.ndarray  # what leaves rows out of bag, or a mask of held-out rows
-Result = TypeVar("Result")
 
 
 def unseen_sums(
@@ -28,7 +26,7 @@ def unseen_sums(
     return np.sum(_fold(_sums, data, forest, unseen, measure, truncations), axis=0)
 
 
-def map_unseen_means(
+def map_unseen_means[Result](
     function: Callable[[np.ndarray, Rows], Result],
     data: Dataset,
     forest: Forest,
@@ -40,7 +38,7 @@ def map_unseen_means(
     return list(map(list, zip(*by_block, strict=True)))
 
 
-def _fold(
+def _fold[Result](
     finish: Callable[[Residuals, Rows], Result],
     data: Dataset,
     forest: Forest,
@@ -77,7 +75,7 @@ def _sums(residuals: Residuals, _: Rows) -> np.ndarray:
     return residuals.sums
 
 
-def _map_means(
+def _map_means[Result](
     function: Callable[[np.ndarray, Rows], Result], residuals: Residuals, rows: Rows
 ) -> list[Result]:
     with np.errstate(invalid="ignore"):

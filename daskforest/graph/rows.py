@@ -74,13 +74,13 @@ class Rows:
     def labels(self) -> tuple:
         return self.y, self.weights, self.groups
 
-    def cut(self, bounds: list[int]) -> Iterator["Rows"]:
+    def cut(self, bounds: list[int]) -> Iterator[Rows]:
         X = self.X.tocsr() if is_sparse(self.X) else self.X
         for rows in starmap(slice, pairwise(bounds)):
             weights, groups = (None if t is None else t[rows] for t in (self.weights, self.groups))
             yield Rows(X[rows], self.y[rows], weights, groups, self.first_row + rows.start)
 
-    def by_column(self) -> "Rows":
+    def by_column(self) -> Rows:
         return self if is_sparse(self.X) else replace(self, X=np.asfortranarray(self.X))
 
     def part_of(self, column: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 Each batch is the result of a task. The scheduler keeps that task, so a lost batch is sent again.
 """
 
+from __future__ import annotations
+
 import hashlib
 import sys
 from collections.abc import Iterator
@@ -36,10 +38,10 @@ LARGEST_SHARE = 0.3  # beside a copy in transit, and the worker's own needs
 ASSUMED_MEMORY = 1 << 31  # of workers that have no limit, or have not started yet
 MOST_BESIDE = 4
 
-_on_cluster: "WeakKeyDictionary[Forest | QuantileForest, list[_Batch]]" = WeakKeyDictionary()
+_on_cluster: WeakKeyDictionary[Forest | QuantileForest, list[_Batch]] = WeakKeyDictionary()
 _for_walking: WeakKeyDictionary[Forest, Forest] = WeakKeyDictionary()
-_beside: "WeakKeyDictionary[Forest, dict[str, Future]]" = WeakKeyDictionary()
-_arrived: "WeakValueDictionary[Any, _Argument]" = WeakValueDictionary()
+_beside: WeakKeyDictionary[Forest, dict[str, Future]] = WeakKeyDictionary()
+_arrived: WeakValueDictionary[Any, _Argument] = WeakValueDictionary()
 
 
 def for_walking(forest: Forest) -> Forest:
@@ -105,7 +107,7 @@ def within_graph(forest: Any, capacity: Capacity) -> list[Delayed]:
     return [batch.task for batch in _batches(parts)]
 
 
-def kept_on_cluster(forest: Any, client: "Client") -> list[Delayed]:
+def kept_on_cluster(forest: Any, client: Client) -> list[Delayed]:
     """Like `within_graph`, but the batches are sent now, and stay while the forest is in use."""
     is_models_own = isinstance(forest, Forest | QuantileForest)
     batches = _on_cluster.get(forest, []) if is_models_own else []
@@ -130,7 +132,7 @@ def kept_on_cluster(forest: Any, client: "Client") -> list[Delayed]:
     return [batch.task for batch in batches]
 
 
-def kept_beside(forest: Forest, value: Any, name: str, client: "Client") -> Delayed:
+def kept_beside(forest: Forest, value: Any, name: str, client: Client) -> Delayed:
     """Like `share`, but the forest's latest few such values stay, and save later calls a task."""
     digest = hashlib.sha256(cloudpickle.dumps(value)).hexdigest()[:32]
     shared = delayed(value, name=f"{name}-{digest}", traverse=False)
@@ -141,18 +143,18 @@ def kept_beside(forest: Forest, value: Any, name: str, client: "Client") -> Dela
     return shared
 
 
-def _submit(values: list[Delayed], client: "Client") -> list["Future"]:
+def _submit(values: list[Delayed], client: Client) -> list[Future]:
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
         return client.get(graph_of(values), [value.key for value in values], sync=False)
 
 
-def _is_alive(future: "Future | None", client: "Client | None") -> bool:
+def _is_alive(future: Future | None, client: Client | None) -> bool:
     if future is None or future.client is not client:
         return False
     return future.status not in ("cancelled", "error")
 
 
-def _check_room(forest: Forest, client: "Client") -> None:
+def _check_room(forest: Forest, client: Client) -> None:
     size, free = size_of(forest), client.run_on_scheduler(workers.local_memory)
     if size > free:
         raise MemoryError(
@@ -201,7 +203,7 @@ class _Batch:
 
 def _batches(parts: list) -> list[_Batch]:
     arguments = list(map(_Argument, parts))
-    batches = list(map(_Batch, arguments, tasks("forest", _unpack, zip(arguments))))
+    batches = list(map(_Batch, arguments, tasks("forest", _unpack, zip(arguments)), strict=True))
     for batch in batches:
         batch.argument.key = batch.task.key
     return batches

@@ -122,10 +122,10 @@ class Inputs(Sequence):
         self.items, self._function = items, function
 
     @classmethod
-    def of(cls, *items: Any) -> "Inputs":
+    def of(cls, *items: Any) -> Inputs:
         return cls(items)
 
-    def map(self, function: Callable) -> "Inputs":
+    def map(self, function: Callable) -> Inputs:
         return Inputs(self.items, function)
 
     def __len__(self) -> int:

@@ -1,5 +1,7 @@
 """Dask pauses a worker that is short of memory, and waits for ever if nothing can be spilled."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +20,7 @@ PAUSE_SHARE = 0.8
 class Watchdog:
     """Calls `give_up` once a worker has stayed paused while nothing ran anywhere."""
 
-    def __init__(self, client: "Client", give_up: Callable[[], None]) -> None:
+    def __init__(self, client: Client, give_up: Callable[[], None]) -> None:
         self.error: MemoryError | None = None
         self._client, self._give_up, self._stopped = client, give_up, threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()

@@ -1,5 +1,7 @@
 """Finding the cluster, and learning what its workers can do."""
 
+from __future__ import annotations  # Dask reads signatures, which would evaluate these
+
 import os
 import shutil
 import sys
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 RESULT_SHARE = 0.4  # of a worker's memory limit is left for results before it has to spill
 
-_checked: "WeakKeyDictionary[Client, set[str]]" = WeakKeyDictionary()
+_checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def runs_own_copy(key: Any) -> bool:
     return worker.get_current_task() == key and not worker.address.startswith("inproc")
 
 
-def active_client() -> "Client | None":
+def active_client() -> Client | None:
     """The client on which `dask.compute` would run now."""
     return getattr(get_scheduler(), "__self__", None) if "distributed" in sys.modules else None
 
@@ -79,7 +81,7 @@ def local_memory() -> int:
     return min(psutil.virtual_memory().available, MEMORY_LIMIT - psutil.Process().memory_info().rss)
 
 
-def cluster_capacity(client: "Client", wait: bool) -> Capacity:
+def cluster_capacity(client: Client, wait: bool) -> Capacity:
     """Also checks that every process runs this version. `wait` is for a first worker."""
     probe = _version_probe()
     while not (workers := client.scheduler_info(n_workers=-1)["workers"]) and wait:
@@ -94,7 +96,7 @@ def cluster_capacity(client: "Client", wait: bool) -> Capacity:
     return _capacity(workers)
 
 
-def room_for_results(client: "Client") -> float:
+def room_for_results(client: Client) -> float:
     """The bytes of results that the workers can hold, in memory and spilled."""
     memory, disks, allowed = 0.0, dict[tuple, int](), 0.0
     for room in client.run(_room, on_error="ignore").values():
@@ -112,7 +114,7 @@ class _Room:
     may_spill: float
 
 
-def _room(dask_worker: "Worker") -> _Room:
+def _room(dask_worker: Worker) -> _Room:
     folder, config = dask_worker.local_directory, dask.config.get("distributed.worker.memory")
     may_spill = parse_bytes(config["max-spill"]) if config["max-spill"] else inf
     return _Room(

@@ -43,7 +43,7 @@ class StoredForest(Forest):
     def __len__(self) -> int:
         return len(self.records)
 
-    def __getitem__(self, span: slice) -> "StoredForest":
+    def __getitem__(self, span: slice) -> StoredForest:
         return StoredForest(self.records[span])
 
     def __reduce__(self) -> tuple:

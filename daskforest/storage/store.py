@@ -39,7 +39,7 @@ class Store:
     root: str
 
     @classmethod
-    def at(cls, place: str | os.PathLike | fsspec.FSMap, **storage_options: Any) -> "Store":
+    def at(cls, place: str | os.PathLike | fsspec.FSMap, **storage_options: Any) -> Store:
         if isinstance(place, fsspec.FSMap):
             return cls(place.fs, place.root)
         return cls(*fsspec.url_to_fs(os.fspath(place), **storage_options))
@@ -110,7 +110,7 @@ class TreeSize(NamedTuple):
     n_leaves: int
 
     @classmethod
-    def of(cls, tree: Tree) -> "TreeSize":
+    def of(cls, tree: Tree) -> TreeSize:
         return cls(tree.__sizeof__(), len(tree.leaf_rows))
 
 

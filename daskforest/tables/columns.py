@@ -1,14 +1,14 @@
 """One column at a time: what kind it is, and its values as numbers."""
 
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import types
 
-Column: TypeAlias = np.ndarray | pa.Array  # NumPy only for values that are plain numbers already
+type Column = np.ndarray | pa.Array  # NumPy only for values that are plain numbers already
 
 NUMBER, CATEGORY, DATETIME, DURATION = "number", "category", "datetime", "duration"
 TEXT = pa.large_string()
@@ -63,7 +63,7 @@ def pandas_column(series: pd.Series, label: Any) -> Column:
         series = _with_text_categories(series)
     try:
         return arrow_column(pa.array(series), label)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return arrow_column(_mixed_as_text(series, label), label)
 
 
@@ -122,7 +122,8 @@ def microseconds(column: pa.Array) -> np.ndarray:
         column = column.cast(pa.timestamp("ms"))
     elif types.is_time32(column.type):
         column = column.cast(pa.time64("us"))
-    ticks = column.cast(pa.int64()).fill_null(0).to_numpy()
+    integers = column.view(pa.int64())
+    ticks = (integers.fill_null(0) if column.null_count else integers).to_numpy()
     if column.type.unit == "ns":
         whole, nanoseconds = np.divmod(ticks, 1000)
         values = whole + nanoseconds / 1000

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
-from daskforest.graph.blocks import is_lazy, unlock_divisions
+from daskforest.graph.blocks import is_lazy
 from daskforest.tables.columns import Column, arrow_column, pandas_column
 from daskforest.tables.rasters import Raster, is_raster
 
@@ -24,8 +24,6 @@ def as_table(X: Any) -> Any:
             f"X must be a 2D table of rows by features, but is {X.ndim}D. Reshape your data with "
             "X.reshape(-1, 1) if it holds one feature, or X.reshape(1, -1) if it holds one row."
         )
-    if is_lazy(X) and is_frame(X):
-        unlock_divisions(X)
     return unmasked(X)
 
 
@@ -143,7 +141,7 @@ def as_matrix(table: Any) -> Any:
 
 def split_columns(table: Any) -> list[Column]:
     if isinstance(table, pa.Table):
-        return list(map(arrow_column, table.columns, table.column_names))
+        return list(map(arrow_column, table.columns, table.column_names, strict=True))
     if isinstance(table, pd.DataFrame):
         return [pandas_column(series, label) for label, series in table.items()]
     return [pandas_column(pd.Series(values), at) for at, values in enumerate(table.T)]

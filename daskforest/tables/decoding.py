@@ -43,7 +43,7 @@ def encode_column(schema: Schema, column: int, values: pd.Series) -> np.ndarray:
     """Rows by the features that come from this column."""
     own = schema.encode_column(column, pandas_column(values, schema.label(column)))
     parts = [part for at, part in schema.date_parts if at == column]
-    of_parts = calendar_parts(own, schema.zones.get(column), parts) if parts else []
+    of_parts = list(calendar_parts(own, schema.zones.get(column), parts)) if parts else []
     return np.column_stack([own, *of_parts]).astype(np.float64)
 
 

@@ -35,9 +35,9 @@ def _bounded(counts: pd.Series) -> pd.Series:
 
 
 def quantiles(counts: pd.Series, levels: np.ndarray) -> np.ndarray:
-    """At Cunnane's plotting positions, which scikit-learn uses for its grids."""
+    """Interpolated as `np.quantile` does, which scikit-learn uses for its grids."""
     values, ends = counts.index.to_numpy(), counts.to_numpy().cumsum()
-    ranks = np.clip(ends[-1] * levels + (0.4 + 0.2 * levels), 1, ends[-1])
+    ranks = 1 + (ends[-1] - 1) * levels
     below = values[ends.searchsorted(np.floor(ranks))]
     above = values[ends.searchsorted(np.ceil(ranks))]
     return np.where(below == above, below, (1 - ranks % 1) * below + ranks % 1 * above)

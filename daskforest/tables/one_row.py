@@ -38,7 +38,7 @@ def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
         return None
     row = np.array([features], np.float64)
     if schema.date_parts:
-        row = np.column_stack([row, *schema.encode_date_parts(row.T)])
+        row = np.concatenate([row[0], *schema.encode_date_parts(row.T)])[None]
     return row.astype(np.float32) if fits_float32(row) else row
 
 

@@ -35,7 +35,7 @@ class Raster:
     bands: list  # DataArrays on the same dimensions, with NaN for no data
 
     @classmethod
-    def of(cls, X: Any, places: list[int] | None = None) -> "Raster":
+    def of(cls, X: Any, places: list[int] | None = None) -> Raster:
         """The bands at these places among `band_labels`, or all of them."""
         import xarray as xr
 

@@ -49,7 +49,7 @@ class Schema:
     missing: tuple[str, ...] = ()  # the command's --missing, which it applies to later files too
 
     @classmethod
-    def of(cls, table: Any) -> "Schema":
+    def of(cls, table: Any) -> Schema:
         """The table's columns, as if all were numbers."""
         n_columns, names = containers.count_columns(table), containers.feature_names(table)
         return cls(n_columns, names, other_labels=containers.other_labels(table))
@@ -207,9 +207,10 @@ class Schema:
 
     def encode_date_parts(self, features: Any) -> list[np.ndarray]:
         """The features that follow from those of the columns."""
-        encoded = []
+        encoded: list[np.ndarray] = []
         for at, pairs in groupby(self.date_parts, itemgetter(0)):
-            encoded += calendar_parts(features[at], self.zones.get(at), map(itemgetter(1), pairs))
+            parts = [part for _, part in pairs]
+            encoded.extend(calendar_parts(features[at], self.zones.get(at), parts))
         return encoded
 
     def encode_column(self, at: int, column: Column) -> np.ndarray:

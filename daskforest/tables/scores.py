@@ -21,14 +21,14 @@ class Scored(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, rows: Rows, class_weights: list[np.ndarray] | None) -> "Scored":
+    def of(cls, values: np.ndarray, rows: Rows, class_weights: list[np.ndarray] | None) -> Scored:
         """Class weights steer the trees, but only the user's own weights count in a score."""
         weights = own_weights(rows, class_weights)
         counted = ~np.isnan(values[:, 0]) & (weights > 0)
         return cls(rows.y[counted], values[counted], weights[counted])
 
     @classmethod
-    def join(cls, blocks: list["Scored"]) -> "Scored":
+    def join(cls, blocks: list[Scored]) -> Scored:
         return cls(*map(np.concatenate, zip(*blocks, strict=True)))
 
 

@@ -24,7 +24,7 @@ def events_and_times(y: Any) -> tuple[np.ndarray, np.ndarray]:
         columns = list(y.T) if y.ndim == 2 and y.shape[1] == 2 else []
     if len(columns) != 2:
         raise ValueError(f"y must be {_FORMS}, but has shape {y.shape}.")
-    events, times = map(_as_numbers, columns, ("event", "time"))
+    events, times = map(_as_numbers, columns, ("event", "time"), strict=True)
     if len(wrong := events[(events != 0) & (events != 1)]):
         raise ValueError(
             f"The event in y must be true or 1 if it happened, and false or 0 if the row is "

@@ -58,7 +58,7 @@ class Target:
         values = _as_columns(block)
         if not self.classes:
             return np.ascontiguousarray(values, np.float64)
-        return np.column_stack(list(map(find_known, values.T, self.classes)))
+        return np.column_stack(list(map(find_known, values.T, self.classes, strict=True)))
 
     def likeliest(self, values: np.ndarray) -> np.ndarray:
         """The code of each output's likeliest class, rows by outputs."""
@@ -70,7 +70,9 @@ class Target:
             return values[:, 0] if self.n_outputs == 1 else values
         if self.n_outputs == 1:
             return self.classes[0].take(values.argmax(axis=1))
-        return np.column_stack(list(map(np.take, self.classes, self.likeliest(values).T)))
+        return np.column_stack(
+            list(map(np.take, self.classes, self.likeliest(values).T, strict=True))
+        )
 
 
 class NoTarget(Target):

@@ -51,7 +51,7 @@ def class_totals(
 
 def class_factors(y: np.ndarray, class_weights: list[np.ndarray]) -> np.ndarray:
     """For each row, the product over the outputs of its class's weight."""
-    return np.prod(list(map(np.take, class_weights, y.T)), axis=0)
+    return np.prod(list(map(np.take, class_weights, y.T, strict=True)), axis=0)
 
 
 def weigh_classes(rows: Rows, class_weights: list[np.ndarray]) -> Rows:

@@ -70,7 +70,7 @@ def test_a_block_of_the_wrong_length_is_refused(table):
     with pytest.raises(ValueError, match="X changed between two reads"):
         classifier().fit(shrinking, y)
 
-    reads, frame = itertools.count(), pd.DataFrame({"x": X[:, 0], "y": y})
+    reads, frame = iter(range(99)), pd.DataFrame({"x": X[:, 0], "y": y})
     rows = dd.from_pandas(frame, 1).map_partitions(lambda part: part[next(reads) :], meta=frame)
     with pytest.raises(ValueError, match="1499 rows where 1500"):
         classifier().fit(rows[["x"]], rows.y)

@@ -28,7 +28,7 @@ class Calibration:
     @classmethod
     def of(
         cls, y: np.ndarray, means: np.ndarray, weights: np.ndarray, quantiles: np.ndarray | None
-    ) -> "Calibration":
+    ) -> Calibration:
         """From out-of-bag predictions, and any out-of-bag quantiles at `ARM_LEVELS`."""
         residuals = y - means
         if quantiles is None:

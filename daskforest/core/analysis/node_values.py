@@ -23,7 +23,7 @@ class NodeValues(NamedTuple):
     value: np.ndarray
 
     @classmethod
-    def stored(cls, tree: Tree) -> "NodeValues":
+    def stored(cls, tree: Tree) -> NodeValues:
         """Every leaf has entries, but a split need not."""
         columns, values = tree.value_column.astype(np.int64), tree.value.astype(np.float64)
         return cls(_starts(tree.value_count), columns, values)

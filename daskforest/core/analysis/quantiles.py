@@ -66,7 +66,7 @@ class LeafSamples:
     leaves: np.ndarray  # `row_count` node numbers for each tree in turn
 
     @classmethod
-    def of(cls, targets: np.ndarray, weights: np.ndarray, leaves: np.ndarray) -> "LeafSamples":
+    def of(cls, targets: np.ndarray, weights: np.ndarray, leaves: np.ndarray) -> LeafSamples:
         """From leaves given as trees x rows."""
         n_trees, n_rows = leaves.shape
         first_row, row_count = np.zeros(n_trees, np.int64), np.full(n_trees, n_rows, np.int64)
@@ -118,7 +118,8 @@ class LeafSamples:
         first_member = np.cumsum(np.concatenate([[0], *sizes]))
         # On this scale neither a leaf's weight nor its reciprocal can overflow.
         weights = np.maximum(self.weights / self.weights.max(), 1e-300)
-        node_weight = np.concatenate(list(map(np.bincount, by_tree, (weights[r] for r in runs))))
+        pairs = zip(by_tree, runs, strict=True)
+        node_weight = np.concatenate([np.bincount(leaves, weights[run]) for leaves, run in pairs])
 
         indexes = []
         for targets in self.targets.T:

@@ -84,7 +84,7 @@ class ErrorCurves:
     covariance: np.ndarray  # rho x sigma2
 
     @classmethod
-    def of(cls, sums: np.ndarray, n_outputs: int) -> "ErrorCurves":
+    def of(cls, sums: np.ndarray, n_outputs: int) -> ErrorCurves:
         once, error, inverse_count, twice, square, product = sums.T
         once, twice = (np.where(weight > 0, weight, np.nan) for weight in (once, twice))
         # Rounding can leave a sum that is zero on paper just below it.

@@ -13,14 +13,13 @@ take scalars too. `vector_codegen` teaches Numba all this.
 """
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 
 from daskforest.core.arrays import vector_codegen as codegen
 from daskforest.core.jit import Index, step
 
-Vector: TypeAlias = np.ndarray | float
+type Vector = np.ndarray | float
 LANES = codegen.LANES
 
 

@@ -37,11 +37,11 @@ class Block:
         flat = flatten_orders(orders, self.codes, settings, is_ranked=self.fields is not None)
         return BlockView(self._table(), flat, read_only(self.y))
 
-    def take(self, rows: np.ndarray) -> "Block":
+    def take(self, rows: np.ndarray) -> Block:
         X = self.X.take(rows, axis=0) if isinstance(self.X, np.ndarray) else self.X[rows]
         return Block(X, self.fields, self.codes.take(rows, axis=0), self.y.take(rows, axis=1))
 
-    def part(self, rows: slice) -> "Block":
+    def part(self, rows: slice) -> Block:
         return Block(self.X[rows], self.fields, self.codes[rows], self.y[:, rows])
 
     def _table(self) -> Table:

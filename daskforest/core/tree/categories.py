@@ -52,7 +52,7 @@ class TargetSurvey(NamedTuple):
     n_rows: int
     label_sum: int
 
-    def merge(self, other: "TargetSurvey") -> "TargetSurvey":
+    def merge(self, other: TargetSurvey) -> TargetSurvey:
         low, high = min(self.low, other.low), max(self.high, other.high)
         return TargetSurvey(low, high, self.n_rows + other.n_rows, self.label_sum + other.label_sum)
 

@@ -42,7 +42,7 @@ class Forest:
     def __len__(self) -> int:
         return len(self.trees)
 
-    def __getitem__(self, span: slice) -> "Forest":
+    def __getitem__(self, span: slice) -> Forest:
         return Forest(self.trees[span])
 
     def __reduce__(self) -> tuple:

@@ -39,11 +39,11 @@ class NodeArrays(NamedTuple):
         fields = zip(_AXES, _TYPES, strict=True)
         return cls(*[uncleared(lengths[axis] + 1, dtype) for axis, dtype in fields])
 
-    def select(self, indexes: Sequence[slice | np.ndarray]) -> "NodeArrays":
+    def select(self, indexes: Sequence[slice | np.ndarray]) -> NodeArrays:
         """`indexes` are of NODES, SPLITS, LEAVES and VALUES."""
         return NodeArrays(*[array[indexes[axis]] for array, axis in zip(self, _AXES, strict=True)])
 
-    def compact(self) -> "NodeArrays":
+    def compact(self) -> NodeArrays:
         """A copy in the narrowest types, but for the thresholds, which may still be set."""
         pairs = zip(self._fields, self, strict=True)
         return NodeArrays(*[a.copy() if n in _UNFINISHED else narrowed(a, 0) for n, a in pairs])

@@ -1,7 +1,7 @@
 """A node while its tree grows: its record, its rows and their statistics."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from daskforest.core.arrays.buffers import record_type
 from daskforest.core.jit import step
 from daskforest.core.tree.seeds import CHILD, ROOT, derive, derive_seeds
 
-Record: TypeAlias = np.recarray  # one element of an array of records; its fields are attributes
+type Record = np.recarray  # one element of an array of records; its fields are attributes
 
 NODE = record_type(
     seed="u8",

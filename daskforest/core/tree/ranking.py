@@ -26,7 +26,7 @@ class RankedColumns(NamedTuple):
     ranks: Any  # rows of bytes, or SciPy's compressed columns
     fields: Any
 
-    def rows(self, start: int, stop: int) -> "RankedColumns":
+    def rows(self, start: int, stop: int) -> RankedColumns:
         return RankedColumns(self.ranks[start:stop], self.fields)
 
 

@@ -73,7 +73,7 @@ class BestSplit(NamedTuple):
     def create(cls) -> Self:
         return cls(np.zeros(1, SPLIT), np.zeros(1, DRAWN))
 
-    def copy_to(self, other: "BestSplit") -> "BestSplit":
+    def copy_to(self, other: BestSplit) -> BestSplit:
         other.split[:], other.drawn[:] = self
         return other
 

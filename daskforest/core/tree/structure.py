@@ -55,7 +55,7 @@ class Tree:
         return (
             isinstance(other, Tree)
             and (self.seed, self.width) == (other.seed, other.width)
-            and all(map(np.array_equal, self.arrays().values(), other.arrays().values()))
+            and all(map(np.array_equal, _arrays_of(self), _arrays_of(other), strict=True))
         )
 
     def __sizeof__(self) -> int:

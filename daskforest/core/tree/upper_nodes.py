@@ -89,7 +89,7 @@ class UpperNodes:
         self._least_gains: list[float] = []  # of the splits so far, ascending
         self._start(grower, 0, np.inf)
 
-    def copy(self) -> "UpperNodes":
+    def copy(self) -> UpperNodes:
         """One that can advance, and leave this as it is."""
         other = copy(self)
         other.nodes, other.subtrees = [node.copy() for node in self.nodes], [*self.subtrees]

@@ -68,7 +68,13 @@ def plot_partial_dependence(
         raise ValueError(f"output must be one of {names}, not {output!r}.")
     shown = list(range(len(names))) if output is None else [names.index(str(output))]
     scales = list(
-        map(_scale, dependence.feature_names, dependence.grid_values, dependence.is_categorical)
+        map(
+            _scale,
+            dependence.feature_names,
+            dependence.grid_values,
+            dependence.is_categorical,
+            strict=True,
+        )
     )
     if len(scales) > 2:
         raise ValueError(f"A picture can show one feature or two, not {len(scales)}.")

@@ -128,9 +128,10 @@ def _predictions(values: np.ndarray, target: Any) -> tuple[list[str], np.ndarray
         return texts, plt.get_cmap("Blues")(0.05 + 0.45 * scaled)
     codes = target.likeliest(values)
     shares = np.column_stack([values[:, at].max(axis=1) for at in target.class_columns])
-    texts = [
-        ", ".join(map("{} ({:.0%})".format, map(np.take, target.classes, node_codes), node_shares))
-        for node_codes, node_shares in zip(codes, shares, strict=True)
+    by_output = [
+        [f"{label} ({share:.0%})" for label, share in zip(classes[own], own_shares, strict=True)]
+        for classes, own, own_shares in zip(target.classes, codes.T, shares.T, strict=True)
     ]
+    texts = [", ".join(outputs) for outputs in zip(*by_output, strict=True)]
     colours = class_colours(target.n_classes[0])[codes[:, 0]]
     return texts, 1 - (1 - colours) * 0.5 * shares[:, :1] ** 2

@@ -5,6 +5,8 @@ A criterion is a named tuple of working arrays, whose methods kernels call. `Cla
 CONTRIBUTING.md adds one.
 """
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
