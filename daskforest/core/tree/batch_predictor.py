@@ -26,11 +26,11 @@ _GROUPS_A_SAMPLE = 8  # rows may be sorted, so the busy splits can change
 
 # The lists in `walks`: rows on their way, rows at their leaves, and the rows to be walked.
 ROWS, LINKS, DONE_ROWS, DONE_LINKS, _PICKED = range(5)
-_CELLS, _RIGHT, _THRESHOLDS = range(5, 8)  # what a step has found
+_CELLS, _LEFT, _RIGHT, _THRESHOLDS = range(5, 9)  # what a step has found
 
 
 def space_for_walks() -> np.ndarray:
-    return aligned_empty((8, 2 * (GROUP + ROUND) + 16), np.int32)  # twice as long, for float64
+    return aligned_empty((9, 2 * (GROUP + ROUND) + 16), np.int32)  # twice as long, for float64
 
 
 def walk_batch(
@@ -152,7 +152,8 @@ def _keep_picked(picks: np.ndarray, walks: np.ndarray) -> int:
 @subroutine
 def descend(splits: np.ndarray, cells: np.ndarray, walks: np.ndarray, n_walks: int) -> None:
     """Take the first walks to their leaves, and list them as done, in any order."""
-    rows, links, cell, right = walks[ROWS], walks[LINKS], walks[_CELLS], walks[_RIGHT]
+    rows, links, cell = walks[ROWS], walks[LINKS], walks[_CELLS]
+    left, right = walks[_LEFT], walks[_RIGHT]
     threshold = walks[_THRESHOLDS].view(cells.dtype)
     n = n_walks
     while n:
@@ -161,10 +162,10 @@ def descend(splits: np.ndarray, cells: np.ndarray, walks: np.ndarray, n_walks: i
             rows[i], links[i] = 0, 1
         # Two short loops overlap more cache misses than one that reads both splits and cells.
         for i in vectorised_int32(0, n):
-            threshold[i], offset, links[i], right[i] = take_splits(splits, links[i])
+            threshold[i], offset, left[i], right[i] = take_splits(splits, links[i])
             cell[i] = rows[i] + offset
         for i in vectorised_int32(0, n):
-            links[i] = where(goes_left(cells[cell[i]], threshold[i], False), links[i], right[i])
+            links[i] = where(goes_left(cells[cell[i]], threshold[i], False), left[i], right[i])
 
 
 @step
