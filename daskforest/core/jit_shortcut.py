@@ -6,6 +6,7 @@ That takes Numba's internals. Other versions get the same results through its pu
 """
 
 import os
+from collections import Counter
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -26,38 +27,36 @@ def pipelines() -> Pipelines:
     if numba.version_info.short not in TESTED_VERSIONS or os.environ.get("DASKFOREST_PLAIN_NUMBA"):
         return Pipelines({}, {})
     from numba.core.codegen import JITCodeLibrary
-    from numba.core.compiler import Compiler
 
     class KernelLibrary(JITCodeLibrary):
-        def _pass_builder(self) -> Any:
+        def _optimize_functions(self, module: Any) -> None:
+            module.data_layout = self._codegen._data_layout
+
+        def _optimize_final_module(self) -> None:
+            for function in self._final_module.functions:
+                if function.name.startswith("_ZN7cpython"):  # it only unpacks the arguments
+                    function.add_function_attribute("noinline")
+                    function.add_function_attribute("optnone")
             options = llvm.create_pipeline_tuning_options(speed_level=3)
             options.loop_unrolling = False  # most loops are short, and pay for it in branches
             options.loop_vectorization, options.slp_vectorization = True, False
-            return llvm.create_pass_builder(self._codegen._tm, options)
-
-        def _optimize_functions(self, module: Any) -> None:
-            module.data_layout = self._codegen._data_layout
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, self._pass_builder())
-
-        def _optimize_final_module(self) -> None:
-            builder = self._pass_builder()
+            builder = llvm.create_pass_builder(self._codegen._tm, options)
             builder.getModulePassManager().run(self._final_module, builder)
 
-    class KernelCompiler(Compiler):
+    class StepLibrary(KernelLibrary):
+        def finalize(self) -> None:
+            self._finalized = True
+
+    compiler: Any = _compiler_without_references()
+
+    class KernelCompiler(compiler):
         def compile_extra(self, function: FunctionType) -> Any:
             codegen = self.state.targetctx.codegen()
             self.state.library = KernelLibrary(codegen, function.__qualname__)
             self.state.library.enable_object_caching()
             return super().compile_extra(function)
 
-    class StepLibrary(KernelLibrary):
-        def finalize(self) -> None:
-            self._finalized = True
-
-    class StepCompiler(Compiler):
+    class StepCompiler(compiler):
         def compile_extra(self, function: FunctionType) -> Any:
             self.state.flags.no_compile = True
             self.state.library = StepLibrary(self.state.targetctx.codegen(), function.__qualname__)
@@ -71,3 +70,49 @@ def pipelines() -> Pipelines:
             return result._replace(entry_point=handle)
 
     return Pipelines({"pipeline_class": StepCompiler}, {"pipeline_class": KernelCompiler})
+
+
+def _compiler_without_references() -> type:
+    """For code that counts no references, and has no closure or array expression."""
+    from numba.core import analysis, compiler, ir, lowering, typed_passes, untyped_passes
+    from numba.core.compiler_machinery import register_pass
+
+    class Lower(lowering.Lower):
+        """Numba keeps variables on the stack, where LLVM would take each large tuple apart."""
+
+        def _find_singly_assigned_variable(self) -> None:
+            assigned = [
+                (assignment.target.name, label)
+                for label, block in self.blocks.items()
+                for assignment in block.find_insts(ir.Assign)
+            ]
+            counts = Counter(name for name, _ in assigned)
+            homes = {name: label for name, label in assigned if counts[name] == 1}
+            dominators = analysis.compute_cfg_from_blocks(self.blocks).dominators()
+            for label, names in analysis.compute_use_defs(self.blocks).usemap.items():
+                for name in names & homes.keys():  # blocks are lowered in the order of their labels
+                    if homes[name] >= label or homes[name] not in dominators[label]:
+                        del homes[name]
+            self._singly_assigned_vars, self._blk_local_varmap = set(homes), dict[str, Any]()
+
+        def delvar(self, name: str) -> None:
+            """There is nothing to release."""
+
+    @register_pass(mutates_CFG=True, analysis_only=False)
+    class Lowering(typed_passes.NativeLowering):
+        _name, lowering_class = "daskforest_lowering", Lower
+
+    unused = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+
+    class Compiler(compiler.Compiler):
+        def define_pipelines(self) -> list:
+            [manager] = super().define_pipelines()
+            manager.passes = [
+                (Lowering if one is typed_passes.NativeLowering else one, description)
+                for one, description in manager.passes
+                if one not in unused
+            ]
+            manager.finalize()
+            return [manager]
+
+    return Compiler
