@@ -18,7 +18,7 @@ from daskforest.estimators.quantiles import QuantileMixin
 from daskforest.estimators.summary import output_names
 from daskforest.estimators.training import Training, fit_forest
 from daskforest.graph.blocks import is_lazy
-from daskforest.graph.mapping import Walk, sum_values
+from daskforest.graph.mapping import Walk, sum_values, sum_votes
 from daskforest.tables import outputs
 from daskforest.tables.rasters import is_raster
 from daskforest.tables.scores import in_safe_units
@@ -112,7 +112,7 @@ class BaseForest(SklearnTrees, PerTreeMixin, MultiOutputMixin, AnyForest):
         return map_rows(
             self,
             X,
-            sum_values,
+            partial(sum_votes, len(forest)) if len(target.classes) == 1 else sum_values,
             partial(outputs.predictions, target, len(forest)),
             shape=() if target.n_outputs == 1 else (target.n_outputs,),
             dtype=np.result_type(*target.classes) if target.classes else np.float64,

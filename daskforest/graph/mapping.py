@@ -10,6 +10,7 @@ import pyarrow as pa
 from dask.delayed import delayed
 
 from daskforest.core.tree.forest import Forest
+from daskforest.core.tree.voting import add_votes
 from daskforest.graph import workers
 from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
 from daskforest.graph.progress import Progress
@@ -28,9 +29,20 @@ TASK_WALKS = 20_000_000  # a fraction of a second, so that progress shows and Ct
 
 def sum_values(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
     """Each batch adds to the running sum, so that batches change no bit of the result."""
-    total = np.zeros((features.shape[0], trees.width)) if so_far is None else so_far.copy()
+    total = _running_sum(trees, features, so_far)
     trees.add_values(features, total)
     return total
+
+
+def sum_votes(n_trees: int, trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
+    """Sums that are complete enough to have the same largest column as those of all `n_trees`."""
+    total = _running_sum(trees, features, so_far)
+    add_votes(trees, features, total, n_trees)
+    return total
+
+
+def _running_sum(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
+    return np.zeros((features.shape[0], trees.width)) if so_far is None else so_far.copy()
 
 
 def find_leaves(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
@@ -106,7 +118,7 @@ def _map_lazily(
     walk: Walk, forest: Any, X: Any, encode: Callable | None, finish: Callable | None, meta: Any
 ) -> Any:
     client = None if workers.inside_worker() else workers.active_client()
-    if client and walk in (sum_values, find_leaves):
+    if client and getattr(walk, "func", walk) in (sum_values, sum_votes, find_leaves):
         forest = for_walking(forest)
     parts = kept_on_cluster(forest, client) if client else within_graph(forest, workers.Capacity(1))
     functions = [walk, encode, finish]  # in one key, since vocabularies and labels can be large

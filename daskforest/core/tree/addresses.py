@@ -6,12 +6,14 @@ whole forest. Kernels get a *handle* instead: an array's address, above three bi
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import config, from_dtype, types
-from numba.extending import intrinsic
+from numba import from_dtype, types
+from numba.core import cgutils
 
+from daskforest.core.arrays.vector_codegen import Code, define
 from daskforest.core.jit import Index, subroutine
 
 # A type's code is its place here. The last type of each kind stands in for any that is not listed.
@@ -33,46 +35,75 @@ def handle_of(array: np.ndarray, kind: tuple[np.dtype, ...], copies: list[np.nda
     return array.ctypes.data << 3 | code
 
 
+def _for_its_type(code: Code, kind: tuple[np.dtype, ...], write: Callable) -> None:
+    """Branch on the type of the handle in argument 0, and in each branch `write(read)`."""
+    builder, handle = code.builder, code.argument(0, types.int64)
+    address, widest = builder.lshr(handle, handle.type(3)), from_dtype(kind[-1])
+    *cases, end = [builder.append_basic_block() for _ in range(len(kind) + 1)]
+    switch = builder.switch(builder.and_(handle, handle.type(7)), cases[-1])
+
+    def read(stored: Any, index: Any) -> Any:
+        first = builder.inttoptr(address, code.context.get_value_type(stored).as_pointer())
+        return code.convert(builder.load(builder.gep(first, [index])), stored, widest)
+
+    for number, (case, dtype) in enumerate(zip(cases, kind, strict=True)):
+        switch.add_case(number, case)
+        builder.position_at_end(case)
+        write(partial(read, from_dtype(dtype)))
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
+def _elements(kind: tuple[np.dtype, ...], handle: int, start: Index, n: int) -> np.ndarray:
+    dtype = kind[handle & 7]
+    address = int(handle >> 3) + int(start) * dtype.itemsize
+    return np.frombuffer(ctypes.string_at(address, n * dtype.itemsize), dtype).astype(kind[-1])
+
+
 def _reader(kind: tuple[np.dtype, ...]) -> Callable[[int, Index], Any]:
     """`read(handle, i)` gives an array's element i, in the widest type of its kind."""
 
-    def read(handle: int, index: Index) -> Any:
-        dtype = kind[handle & 7]
-        address = int(handle >> 3) + int(index) * dtype.itemsize
-        return kind[-1].type(np.frombuffer(ctypes.string_at(address, dtype.itemsize), dtype)[0])
+    @define(lambda handle, index: from_dtype(kind[-1]))
+    def compiled(code: Code) -> Any:
+        index = code.argument(1, types.int64)
+        result = cgutils.alloca_once(code.builder, code.context.get_value_type(code.result))
+        _for_its_type(code, kind, lambda read: code.builder.store(read(index), result))
+        return code.builder.load(result)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        handle, index = args
-        cases = [builder.append_basic_block() for _ in kind]
-        switch = builder.switch(builder.and_(handle, handle.type(7)), cases[-1])
-        builder.position_at_end(end := builder.append_basic_block())
-        result = builder.phi(context.get_value_type(signature.return_type))
-        for code, (case, stored) in enumerate(zip(cases, map(from_dtype, kind), strict=True)):
-            switch.add_case(code, case)
-            builder.position_at_end(case)
-            address = builder.lshr(handle, handle.type(3))
-            first = builder.inttoptr(address, context.get_value_type(stored).as_pointer())
-            value = builder.load(builder.gep(first, [index]))
-            result.add_incoming(context.cast(builder, value, stored, signature.return_type), case)
-            builder.branch(end)
-        builder.position_at_end(end)
-        return result
+    return compiled(lambda handle, index: _elements(kind, handle, index, 1)[0])
 
-    signature = from_dtype(kind[-1])(types.int64, types.int64)
-    compiled: Any = intrinsic(lambda typing_context, handle, index: (signature, generate))
-    return read if config.DISABLE_JIT else compiled  # type: ignore[attr-defined]
+
+def _copier(kind: tuple[np.dtype, ...]) -> Callable[[int, Index, np.ndarray], None]:
+    """`copy(handle, start, out)` fills a contiguous array. Each type has a loop, to vectorise."""
+
+    @define(lambda handle, start, out: types.none)
+    def compiled(code: Code) -> None:
+        builder, start = code.builder, code.argument(1, types.int64)
+        out = code.context.make_array(code.kinds[2])(code.context, builder, code.args[2])
+
+        def write(read: Callable) -> None:
+            with cgutils.for_range(builder, builder.extract_value(out.shape, 0)) as loop:
+                value = read(builder.add(start, loop.index))
+                code.store(2, loop.index, code.convert(value, widest, code.kinds[2].dtype))
+
+        _for_its_type(code, kind, write)
+
+    def copy(handle: int, start: Index, out: np.ndarray) -> None:
+        out[:] = _elements(kind, handle, start, len(out))
+
+    widest = from_dtype(kind[-1])
+    return compiled(copy)
 
 
 read_integer, read_real = _reader(INTEGERS), _reader(REALS)
+_copy_integers, _copy_reals = _copier(INTEGERS), _copier(REALS)
 
 
 @subroutine
 def copy_integers(handle: int, start: int, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = read_integer(handle, start + i)
+    _copy_integers(handle, start, out)
 
 
 @subroutine
 def copy_reals(handle: int, start: int, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = read_real(handle, start + i)
+    _copy_reals(handle, start, out)

@@ -68,6 +68,14 @@ class Forest:
     def layout(self) -> Layout:
         return self._prepare().layout
 
+    def part(self, span: slice) -> Forest:
+        """As `self[span]`, but ready to walk, since it shares this forest's layout."""
+        part, prepared = self[span], self._prepare()
+        layout = prepared.layout
+        own = layout._replace(trees=layout.trees[span], orders=layout.orders[span])
+        part._prepared, part._mean_depth = prepared._replace(layout=own), self.mean_depth
+        return part
+
     def leaves(self, X: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """The node that each row reaches in each tree; unset where `mask[tree, row]` is false."""
         leaves = np.empty((X.shape[0], len(self)), np.int32)
