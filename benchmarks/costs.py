@@ -22,6 +22,7 @@ from sklearn.datasets import load_iris
 from {} import RandomForestClassifier
 RandomForestClassifier(100).fit(*load_iris(return_X_y=True))
 """
+GIL_TABLES = "caravan", "computers", "covertype_15k", "magic", "letter", "california", "adult"
 BASE = {"rows": 50_000, "features": 28, "classes": 10, "trees": 10}
 
 
@@ -107,13 +108,14 @@ def memory_a_thread():
 def share_holding_the_gil(folder):
     """py-spy samples a process that fits: once only while it holds the GIL, and once throughout."""
     print("\n| Table | Samples that hold the GIL |\n|---|--:|")
-    for name in "adult", "california", "covertype_15k", "letter", "magic", "100,000 x 50":
-        table = tables.main_tables(folder)[name]()
+    makers = tables.main_tables(folder) | tables.wider_tables()
+    for name in GIL_TABLES:
+        table = makers[name]()
         model = forest_for(table.y)(100, n_jobs=1).fit(table.X, table.y)
         counts = []
         for only in ["--gil"], []:
             with tempfile.NamedTemporaryFile("r") as out:
-                command = ["py-spy", "record", "-p", str(os.getpid()), "-d", "2", "-r", "400"]
+                command = ["py-spy", "record", "-p", str(os.getpid()), "-d", "5", "-r", "800"]
                 command += ["--nonblocking", "-f", "raw", "-o", out.name, *only]
                 spy = subprocess.Popen(command, stdout=subprocess.DEVNULL)
                 while spy.poll() is None:

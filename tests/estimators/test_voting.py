@@ -1,0 +1,70 @@
+"""`predict` stops walking a row once its class is sure, which must never change a label."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_classification
+
+from daskforest import ExtraTreesClassifier, RandomForestClassifier
+from daskforest.core.tree import voting
+from daskforest.core.tree.forest import Forest
+
+
+def noisy_table(n_classes, seed):
+    return make_classification(
+        3000, 8, n_informative=5, n_classes=n_classes, flip_y=0.3, random_state=seed
+    )
+
+
+def likeliest(model, X):
+    return model.classes_[model.predict_proba(X).argmax(axis=1)]
+
+
+@pytest.fixture
+def counts_are_free(monkeypatch):
+    monkeypatch.setattr(voting, "_COUNT", 0)
+    monkeypatch.setattr(voting, "_COUNT_CELL", 0)
+
+
+@pytest.mark.parametrize("n_trees", [1, 2, 3, 4, 10, 31])
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("leaf", [1, 7])  # whole votes, which often tie, and shared ones
+def test_labels_are_those_of_all_the_trees(n_trees, n_classes, leaf, counts_are_free):
+    X, y = noisy_table(n_classes, n_trees)
+    model = RandomForestClassifier(n_trees, min_samples_leaf=leaf, random_state=0)
+    model.fit(X[:500], y[:500])
+    for rows in X, np.asfortranarray(X), X[:1]:
+        np.testing.assert_array_equal(model.predict(rows), likeliest(model, rows))
+
+
+def test_later_trees_keep_their_own_orders_of_categories(counts_are_free):
+    X, y = noisy_table(3, 0)
+    frame = pd.DataFrame(X).add_prefix("x")
+    frame["x0"] = "kind " + (4 * frame["x0"]).round().astype(str)
+    model = ExtraTreesClassifier(20, random_state=0).fit(frame, y)
+    frame["x1"] = frame["x1"].to_numpy()[::-1]
+    np.testing.assert_array_equal(model.predict(frame), likeliest(model, frame))
+
+
+def test_a_forest_that_comes_in_batches_counts_the_votes_of_later_ones(counts_are_free):
+    X, y = noisy_table(2, 1)
+    model = RandomForestClassifier(40, random_state=0).fit(X[:500], y[:500])
+    with dask.config.set({"daskforest.task-memory": "30kB"}):
+        labels = model.predict(da.from_array(X, chunks=(1000, -1))).compute()
+    np.testing.assert_array_equal(labels, likeliest(model, X))
+
+
+def test_clear_rows_skip_many_trees_by_default(monkeypatch):
+    X, y = make_classification(20_000, 8, class_sep=2, random_state=0)
+    model = RandomForestClassifier(100, random_state=0, n_jobs=1).fit(X[:2000], y[:2000])
+    expected, walks, add_values = likeliest(model, X), [], Forest.add_values
+
+    def counted(forest, rows, out):
+        walks.append(len(forest) * len(rows))
+        add_values(forest, rows, out)
+
+    monkeypatch.setattr(Forest, "add_values", counted)
+    np.testing.assert_array_equal(model.predict(X), expected)
+    assert 0.5 < sum(walks) / (100 * len(X)) < 0.75
