@@ -63,7 +63,7 @@ class Trial:
     def _fit_and_predict(self, name):
         fitter, table = FITTERS[name], self.table
         some = np.linspace(0, len(self.y) - 1, 300).astype(int)
-        warm_up = fitter(table._replace(n_trees=2), self.X[some], self.y[some])  # imports, kernels
+        warm_up = fitter(table, self.X[some], self.y[some])  # imports, kernels
         if name == OURS and len(self.y) > SMALL_TABLE:  # large nodes have kernels of their own
             fitter(table._replace(n_trees=1), self.X, self.y)
         warm_up(self.batch[:300])
