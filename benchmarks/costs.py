@@ -22,7 +22,6 @@ from sklearn.datasets import load_iris
 from {} import RandomForestClassifier
 RandomForestClassifier(100).fit(*load_iris(return_X_y=True))
 """
-GIL_TABLES = "caravan", "computers", "covertype_15k", "magic", "letter", "california", "adult"
 BASE = {"rows": 50_000, "features": 28, "classes": 10, "trees": 10}
 
 
@@ -109,7 +108,8 @@ def share_holding_the_gil(folder):
     """py-spy samples a process that fits: once only while it holds the GIL, and once throughout."""
     print("\n| Table | Samples that hold the GIL |\n|---|--:|")
     makers = tables.main_tables(folder) | tables.wider_tables()
-    for name in GIL_TABLES:
+    small = "caravan", "computers", "covertype_15k", "magic", "letter"
+    for name in *small, "california", "adult", "100,000 x 50":
         table = makers[name]()
         model = forest_for(table.y)(100, n_jobs=1).fit(table.X, table.y)
         counts = []

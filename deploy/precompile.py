@@ -21,3 +21,7 @@ for dtype in (np.float32, np.float64):
                 model = getattr(daskforest, name)(n_estimators=30, oob_score=True, random_state=0)
                 model.fit(rows, y).predict(rows)
                 model.predict(rows[:1])  # a few rows have a kernel of their own
+
+# Stopping early has a kernel too, which only many rows in many deep trees reach.
+noise = rng.integers(2, size=len(X))
+daskforest.RandomForestClassifier(random_state=0).fit(X, noise).predict(X.repeat(10, axis=0))

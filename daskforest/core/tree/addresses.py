@@ -78,7 +78,7 @@ def _copier(kind: tuple[np.dtype, ...]) -> Callable[[int, Index, np.ndarray], No
 
     @define(lambda handle, start, out: types.none)
     def compiled(code: Code) -> None:
-        builder, start = code.builder, code.argument(1, types.int64)
+        builder, start, widest = code.builder, code.argument(1, types.int64), from_dtype(kind[-1])
         out = code.context.make_array(code.kinds[2])(code.context, builder, code.args[2])
 
         def write(read: Callable) -> None:
@@ -91,7 +91,6 @@ def _copier(kind: tuple[np.dtype, ...]) -> Callable[[int, Index, np.ndarray], No
     def copy(handle: int, start: Index, out: np.ndarray) -> None:
         out[:] = _elements(kind, handle, start, len(out))
 
-    widest = from_dtype(kind[-1])
     return compiled(copy)
 
 
