@@ -7,7 +7,7 @@ from daskforest.core.analysis.quantiles import LeafSamples, find_unseen_quantile
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampling
 from daskforest.estimators.rows import inspect_rows
-from daskforest.graph.calibration import sample_unseen_rows
+from daskforest.graph.calibration import sample_unseen_rows, unseen_means
 from daskforest.graph.dataset import Dataset
 from daskforest.storage.forest import StoredForest, seeds_of
 from daskforest.tables import weights
@@ -31,9 +31,7 @@ def calibrate(
         return None
 
     X = rows.X if rows.X.dtype.kind == "f" else rows.X.astype(np.float64)
-    sums = np.zeros(rows.y.shape)
-    forest.add_values(X, sums, rows.unseen.T)
-    means = sums / rows.unseen.sum(axis=1, keepdims=True, dtype=np.min_scalar_type(len(forest)))
+    means = unseen_means(data.runner, forest, X, rows.unseen)
 
     quantiles = None
     if samples:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
+from itertools import pairwise
 from math import inf
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from toolz import compose
 from daskforest.graph import workers
 from daskforest.graph.plan import check_disk_room
 from daskforest.graph.progress import Progress
-from daskforest.graph.tasks import as_delayed, graph_of, share, tasks
+from daskforest.graph.tasks import as_delayed, even_bounds, graph_of, share, tasks
 from daskforest.graph.watchdog import Watchdog
 
 # A local table is sent inside the graph on purpose, and once: see `share`.
@@ -77,6 +78,15 @@ class Runner:
         """The tasks' results, in order. A label asks for a progress bar."""
         with Progress(label, len(tasks), "block", self.verbose) as progress:
             return self.watch(tasks, lambda _: progress.advance())
+
+    def map_here(self, name: str, n_items: int, most: int, function: Callable) -> list:
+        """`function` of up to `most` even spans of some items, on this process's own threads."""
+        n_threads = workers.count_threads(self._n_jobs)
+        n_spans = min(n_threads, most, n_items)
+        if n_spans <= 1:
+            return [function(slice(n_items))]
+        calls = [[slice(*span)] for span in pairwise(even_bounds(n_items, n_spans))]
+        return run_on_threads(tasks(name, function, calls), n_threads, lambda _: None)
 
     def watch(self, tasks: Sequence[Delayed], on_result: Callable[[Any], None]) -> list:
         """The tasks' results, in order; `on_result` sees each one as it arrives."""

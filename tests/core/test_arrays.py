@@ -5,6 +5,7 @@ import pytest
 
 from daskforest.core.arrays import deviations, moving, ordering, summing, vectors
 from daskforest.core.arrays.buffers import buffer
+from daskforest.core.arrays.fields import read_fields, reading_space, record_width
 from daskforest.core.arrays.vectors import broadcast, vectorised, within
 from daskforest.core.jit import kernel
 from daskforest.core.tree.table import FIELD
@@ -113,20 +114,22 @@ def test_gathers_and_scatters():
     assert_alike(move, arguments)
 
 
-@pytest.mark.parametrize("n_fields", range(1, 6))
-def test_packed_fields(n_fields):
-    fields = np.array([(0, 2**24 - 1, 0), (3, 255, 0), (4, 65535, 0)], FIELD)
-
+@pytest.mark.parametrize("n_wanted", [1, 2, 3, 5, 8])
+@pytest.mark.parametrize("n_fields", [1, 7, 10, 30, 70])
+def test_packed_fields(n_fields, n_wanted):
     def arguments(rng, n):
-        packed, wanted = rng.integers(256, size=(50, 8), dtype="u1"), rng.integers(3, size=n_fields)
-        rows = rng.integers(50, size=n, dtype="u4")
-        return packed, fields, wanted, rows, buffer(n_fields, n, dtype=np.int32)
+        fields, widths = np.zeros(n_fields, FIELD), rng.choice([1, 1, 2, 3, 4], n_fields)
+        fields["offset"], fields["mask"] = widths.cumsum() - widths, 256**widths - 1
+        packed = rng.integers(256, size=(50, record_width(int(fields["offset"][-1]))), dtype="u1")
+        packed[:, fields["offset"][widths == 4] + 3] >>= 1  # ranks are below 2**31
+        wanted, rows = rng.integers(n_fields, size=n_wanted), rng.integers(50, size=n, dtype="u4")
+        return packed, fields, wanted, rows, reading_space(8), buffer(n_wanted, n, dtype=np.int32)
 
-    assert_alike(read_fields, arguments)
+    assert_alike(read_into_last, arguments)
 
 
-def read_fields(packed, fields, wanted, rows, out):
-    moving.read_fields(packed, fields, wanted, rows, out)
+def read_into_last(packed, fields, wanted, rows, space, out):
+    read_fields(packed, fields, wanted, rows, out, space)
 
 
 def partition(keys, n, limit, arrays, out):
@@ -190,11 +193,14 @@ def add_up(to, columns, amounts, out):
 
 
 @pytest.mark.parametrize("n_copies", range(1, 6))
-def test_scattered_sums(n_copies):
+@pytest.mark.parametrize("are_consecutive", [False, True])
+def test_scattered_sums(n_copies, are_consecutive):
     def arguments(rng, n):
         offsets = padded(rng.integers(20, size=(n_copies, n)), np.int32)
-        to = summing.Destinations(offsets, n_copies, keys(rng, n, n), n)
-        return to, keys(rng, n), rng.integers(2**40, size=4 * n), buffer(3, 40, dtype=np.int64)
+        items = padded(np.arange(3, n + 3), np.int32) if are_consecutive else keys(rng, n, n)
+        to = summing.Destinations(offsets, n_copies, items, n, are_consecutive)
+        amounts = rng.integers(2**40, size=4 * (n + 3))
+        return to, keys(rng, n + 3), amounts, buffer(3, 40, dtype=np.int64)
 
     assert_alike(add_up, arguments, lambda n, _: 40)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from daskforest.core.arrays.moving import read_fields
+from daskforest.core.arrays.fields import read_fields, reading_space
 from daskforest.core.tree.ranking import join_columns, rank_columns
 from tests.core.problems import awkward_features
 
@@ -23,7 +23,7 @@ def test_ranks_lead_back_to_ascending_values(n, dtype):
     pieces, parts = zip(rank_columns(X[:, :4]), rank_columns(X[:, 4:], 4), strict=True)
     packed, fields = join_columns(pieces)
     ranks = np.empty(X.T.shape, int)
-    read_fields(packed, fields, range(X.shape[1]), np.arange(n), ranks)
+    read_fields(packed, fields, range(X.shape[1]), np.arange(n), ranks, reading_space(1))
     for part in parts:
         for j, start in enumerate(part.starts, part.first_feature):
             values = part.values[start : start + fields["missing_rank"][j]]

@@ -3,12 +3,15 @@
 import ctypes
 import math
 import mmap
+from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 PADDING = 64  # the most that a vector instruction reads or writes past the end of its data
-_HUGE_PAGES_FROM = 2**22  # bytes, for which NumPy asks for them
+_HUGE_PAGE = 2**21  # bytes. NumPy asks for such pages for an array of twice that.
+_MOST_HUGE_PAGES = 5
 
 
 def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
@@ -27,12 +30,23 @@ def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, start)
 
 
-def uncleared(length: int, dtype: DTypeLike) -> np.ndarray:
-    """For a kernel that writes before it reads. The allocator may reuse the last fit's pages."""
-    size = length * np.dtype(dtype).itemsize
-    if size < _HUGE_PAGES_FROM:
-        return np.empty(length, dtype)
-    return np.ndarray(length, dtype, buffer(size, dtype=np.uint8))
+def uncleared(lengths: Sequence[int], dtypes: Sequence[DTypeLike]) -> list[np.ndarray]:
+    """Arrays for a kernel that writes before it reads.
+
+    They share huge pages if they need only a few. One costs as much as 30 of the 512 page faults
+    that it saves, which are a tenth of a small table's fit.
+    """
+    pairs = [*zip(lengths, dtypes, strict=True)]
+    sizes = [length * np.dtype(dtype).itemsize + 63 & -64 for length, dtype in pairs]
+    if sum(sizes) < _HUGE_PAGE:
+        return [np.empty(length, dtype) for length, dtype in pairs]
+    if sum(sizes) > _MOST_HUGE_PAGES * _HUGE_PAGE:  # they are sized for the worst case
+        memory, start = buffer(sum(sizes), dtype=np.uint8), 0
+    else:
+        memory = np.empty((sum(sizes) - 1 & -_HUGE_PAGE) + 2 * _HUGE_PAGE, np.uint8)
+        start = -memory.ctypes.data % _HUGE_PAGE
+    starts = accumulate(sizes[:-1], initial=start)
+    return [np.ndarray(*pair, memory, at) for pair, at in zip(pairs, starts, strict=True)]
 
 
 def record_type(**fields: str) -> np.dtype:

@@ -28,6 +28,25 @@ def load_words(code: Code) -> Any:
     return code.gather([code.pointer(0, start, I32) for start in code.lanes(1)])
 
 
+@_intrinsic(lambda octets, width, rows, first: types.UniTuple(VectorType(types.int32, 8), 4))
+def load_four_words(code: Code) -> Any:
+    """The first 16 bytes of eight of a table's `rows`, from `first` on: a vector of each word."""
+    builder, width, first = code.builder, _index(code, 1), _index(code, 3)
+    rows = [builder.zext(code.load(2, builder.add(first, I64(i)), I32), I64) for i in range(8)]
+    records = [code.load(0, builder.mul(row, width), ir.VectorType(I32, 4)) for row in rows]
+    return code.context.make_tuple(builder, code.result, code.transpose(records))
+
+
+@_intrinsic(lambda low, high, shift: low)
+def shift_across(code: Code) -> Any:
+    """The 32 bits from bit `shift` on, of words that `high` continues."""
+    kind = code.args[0].type
+    declared = ir.FunctionType(kind, [kind] * 3)
+    name = f"llvm.fshr.v{kind.count}i32"
+    function = cgutils.get_or_insert_function(code.builder.module, declared, name)
+    return code.builder.call(function, [code.args[1], code.args[0], code.argument(2, code.result)])
+
+
 @_intrinsic(lambda octets, at: types.none)
 def prefetch(code: Code) -> None:
     pointer = code.pointer(0, _index(code, 1), ir.IntType(8))
@@ -118,7 +137,6 @@ def cumulate_four(code: Code) -> None:
             builder.store(builder.add(builder.load(total), code.load(0, at, _FOUR_INTS)), total)
             shifted = builder.bitcast(builder.load(total), _FOUR_FLOATS)
             rows.append(builder.fsub(shifted, _FOUR_FLOATS([2.0**52] * 4)))
-        pairs = [code.shuffle(rows[i], rows[i + 1], list(range(8))) for i in (0, 2)]
-        for i in range(4):
+        for i, totals in enumerate(code.transpose_four(rows)):
             at = builder.add(builder.mul(builder.add(first_row, I64(i)), pitch), start)
-            code.store(4, at, code.shuffle(pairs[0], pairs[1], list(range(i, 16, 4))))
+            code.store(4, at, totals)

@@ -2,19 +2,11 @@
 
 import numpy as np
 
-from daskforest.core.arrays.intrinsics import (
-    bits_between,
-    load_words,
-    partition_eight,
-    population,
-    prefetch,
-)
-from daskforest.core.arrays.vectors import vectorised, widen, window, within
-from daskforest.core.jit import Index, compiled_as, step
+from daskforest.core.arrays.intrinsics import bits_between, partition_eight, population, prefetch
+from daskforest.core.arrays.vectors import by_eights, widen, window, within
+from daskforest.core.jit import Index, compiled_as
 
 U = np.uint64
-_CACHE_BYTES = 2**23
-_TILE = 256  # records that are fetched at a time
 
 
 def _take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
@@ -45,44 +37,6 @@ def _fetch(values: np.ndarray, start: int, n: int) -> None:
 @compiled_as(_fetch)
 def fetch(values: np.ndarray, start: int, n: int) -> None:
     """Bring n values into cache. That is quicker in order than as they are wanted."""
-
-
-@step
-def _ask_for_tile(
-    packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray
-) -> None:
-    """With nothing else in the loop, far more cache misses overlap."""
-    first = last = fields[wanted[0]].offset
-    for j in range(U(len(wanted))):
-        first, last = min(first, fields[wanted[j]].offset), max(last, fields[wanted[j]].offset)
-    for i in range(U(len(records))):
-        prefetch(packed, records[i] * U(packed.shape[1]) + first)
-        prefetch(packed, records[i] * U(packed.shape[1]) + last)
-
-
-def _read_fields(
-    packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray, out: np.ndarray
-) -> None:
-    for tile in range(0, len(records), _TILE):
-        n = min(_TILE, len(records) - tile)
-        if len(records) * packed.shape[1] > _CACHE_BYTES:
-            _ask_for_tile(packed, fields, wanted, window(records, tile, n))
-        for i in vectorised(tile, tile + n):
-            starts = widen(within(i, records[i], records[0])) * packed.shape[1]
-            for j in range(U(len(wanted))):
-                field = fields[wanted[j]]
-                out[j][i] = load_words(window(packed, field.offset, 1), starts) & field.mask
-
-
-@compiled_as(_read_fields)
-def read_fields(
-    packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray, out: np.ndarray
-) -> None:
-    """Read fields (a byte `offset` and a `mask`) of rows of bytes, each into a row of `out`."""
-    words = np.ndarray(packed.size - 3, "<u4", packed, strides=(1,))
-    chosen = fields[wanted, None]
-    values = words[records.astype(np.int64) * packed.shape[1] + chosen["offset"]] & chosen["mask"]
-    out[: len(wanted), : len(records)] = values
 
 
 def _partition(keys: np.ndarray, n: int, limit: int, arrays: tuple, out: tuple) -> Index:
@@ -121,7 +75,7 @@ def partition(keys: np.ndarray, n: int, limit: int, arrays: tuple, out: tuple) -
 def _take_columns(
     matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
-    for i in vectorised(0, len(rows)):
+    for i in by_eights(0, len(rows)):
         starts = widen(within(i, rows[i], rows[0])) * matrix.shape[1]
         for j in range(U(len(columns))):
             out[j][i] = window(matrix, columns[j], 1)[starts]

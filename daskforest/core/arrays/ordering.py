@@ -40,7 +40,7 @@ def count_smaller(keys: np.ndarray, n: int, out: np.ndarray) -> None:
     for i in vectorised_int32(0, n):
         ours, counts = keys[i], broadcast(np.int32(0))
         for other in range(U(n)):
-            counts = where(ours > keys[other], counts + 1, counts)
+            counts = counts + where(ours > keys[other], np.int32(1), np.int32(0))
         out[i] = counts
 
 

@@ -18,16 +18,18 @@ class Destinations(NamedTuple):
     n_copies: int
     items: np.ndarray
     n: int
+    are_consecutive: bool  # then they need not be read, and loads set the pace
 
 
 @step
 def _scatter_copies(how: tuple, to: Destinations, first: int, count: int) -> None:
-    """Up to four copies side by side, whose sums do not wait on each other."""
+    """Up to four copies of consecutive items side by side, or one copy of any items."""
     fetch, add, source, sums = how
     a, b = to.offsets[U(first)], to.offsets[U(first + (count > 1))]
     c, d = to.offsets[U(first + 2 * (count > 2))], to.offsets[U(first + 3 * (count > 3))]
+    first_item = U(np.uint32(to.items[0]))
     for i in range(U(to.n)):
-        amount = fetch(source, np.uint32(to.items[i]))
+        amount = fetch(source, first_item + i if count > 1 else U(np.uint32(to.items[i])))
         at = np.uint32(a[i]), np.uint32(b[i]), np.uint32(c[i]), np.uint32(d[i])
         add(sums, at[0], amount)
         if count > 1:
@@ -40,20 +42,23 @@ def _scatter_copies(how: tuple, to: Destinations, first: int, count: int) -> Non
 
 @subroutine
 def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) -> None:
-    for first in range(0, to.n_copies, 4):  # a loop is compiled for each count
-        if to.n_copies - first > 3:
+    first = 0
+    while first < to.n_copies:
+        count = min(to.n_copies - first, 4) if to.are_consecutive else 1
+        if count == 4:  # a loop is compiled for each
             _scatter_copies(how, to, first, 4)
-        elif to.n_copies - first > 2:
+        elif count == 3:
             _scatter_copies(how, to, first, 3)
-        elif to.n_copies - first > 1:
+        elif count == 2:
             _scatter_copies(how, to, first, 2)
         else:
             _scatter_copies(how, to, first, 1)
+        first += count
 
 
 @step
 def _fetch_four(amounts: np.ndarray, item: int) -> np.ndarray:
-    return load_four(amounts, 4 * item)
+    return load_four(amounts, U(4) * item)
 
 
 @step

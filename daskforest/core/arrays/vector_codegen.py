@@ -1,17 +1,21 @@
 """The Numba types and portable LLVM behind `vectors`. Nothing here runs uncompiled."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import batched
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES = 8
+_FEATURES = numba.config.CPU_FEATURES or llvm.get_host_cpu_features().flatten()  # type: ignore[attr-defined]
+# Of 64 bits, in one register. Across two, LLVM would pack and unpack each mask.
+LANES = 8 if "+avx512f" in _FEATURES else 4
+INT32_LANES = 16  # also where they span two, since fewer turns of a loop mispredict less
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -85,6 +89,28 @@ class Code:
             parts = [self.shuffle(a, b, both) for a, b in batched(parts, 2, strict=True)]
         return parts[0]
 
+    def transpose(self, records: list) -> list:
+        """From records of four words, a vector of each word. No word leaves its 128 bits, since
+        shuffles that cross them are slow, and LLVM would choose those."""
+
+        def interleave(a: Any, b: Any, start: int) -> Any:
+            places = [at + start + turn // 2 for at in range(0, n, 4) for turn in range(4)]
+            return self.shuffle(a, b, [place + turn % 2 * n for turn, place in enumerate(places)])
+
+        n, vectors = len(records), [self.join(records[first::4]) for first in range(4)]
+        for _ in range(2):
+            vectors = [interleave(vectors[i], vectors[i + 2], at) for i in (0, 1) for at in (0, 2)]
+        return vectors
+
+    def transpose_four(self, vectors: Sequence) -> list:
+        """Four vectors of four 64-bit numbers."""
+        a, b, c, d = vectors
+        pairs = [
+            (self.shuffle(a, b, lanes), self.shuffle(c, d, lanes))
+            for lanes in ([0, 4, 2, 6], [1, 5, 3, 7])
+        ]
+        return [self.shuffle(*two, at) for at in ([0, 1, 4, 5], [2, 3, 6, 7]) for two in pairs]
+
     def run(self, number: int) -> list:
         return [self.builder.extract_value(self.args[number], field) for field in (0, 1)]
 
@@ -113,6 +139,10 @@ class Code:
             value = self.builder.load(pointer, align=1)
             vector = self.builder.insert_element(vector, value, I32(lane))
         return vector
+
+    def halves(self, vector: Any) -> list:
+        half = vector.type.count // 2
+        return [self.shuffle(vector, vector, [*range(at, at + half)]) for at in (0, half)]
 
     def operate(self, symbol: str, kind: Any, a: Any, b: Any) -> Any:
         is_float = isinstance(_dtype(kind), types.Float)
@@ -254,13 +284,21 @@ def shifted(code: Code) -> Any:
 
 @define(lambda i, values, neutral: values)
 def within(code: Code) -> Any:
-    start, stop = code.run(0)
-    left = code.spread(code.builder.trunc(code.builder.sub(stop, start), I32), code.result.lanes)
-    inside = code.builder.icmp_signed("<", left.type(list(range(code.result.lanes))), left)
-    return code.builder.select(inside, code.args[1], code.argument(2, code.result))
+    """The mask is read from a row of ones and then zeros, which is quicker than working it out."""
+    builder, (start, stop), lanes = code.builder, code.run(0), code.result.lanes
+    bits = getattr(code.result.dtype, "bitwidth", 64)
+    row = b"\xff" * (lanes * bits // 8) + bytes(lanes * bits // 8)
+    row = code.context.insert_const_bytes(builder.module, row, f"lanes{lanes}x{bits}")
+    surplus = builder.sub(builder.add(start, I64(lanes)), stop)
+    at = builder.mul(code.extreme(">", types.int64, surplus, I64(0)), I64(bits // 8))
+    signs = ir.VectorType(ir.IntType(bits), lanes)
+    pointer = builder.gep(builder.bitcast(row, ir.IntType(8).as_pointer()), [at])
+    loaded = builder.load(builder.bitcast(pointer, signs.as_pointer()), align=1)
+    inside = code.operate("<", types.int64, loaded, signs(None))
+    return builder.select(inside, code.args[1], code.argument(2, code.result))
 
 
-@define(lambda value: VectorType(_dtype(value), 2 * LANES if value == types.int32 else LANES))
+@define(lambda value: VectorType(_dtype(value), INT32_LANES if value == types.int32 else LANES))
 def broadcast(code: Code) -> Any:
     return code.argument(0, code.result)
 
@@ -284,9 +322,8 @@ def reduction(symbol: str) -> Callable:
     @define(lambda values: values.dtype)
     def write(code: Code) -> Any:
         values, combine = code.args[0], code.operate if symbol == "+" else code.extreme
-        while (half := values.type.count // 2) > 0:
-            low, high = (code.shuffle(values, values, [*range(at, at + half)]) for at in (0, half))
-            values = combine(symbol, code.result, low, high)
+        while values.type.count > 1:
+            values = combine(symbol, code.result, *code.halves(values))
         return code.builder.extract_element(values, I32(0))
 
     return write
@@ -323,7 +360,8 @@ def view(dtype: type) -> Callable:
 def store_rows(code: Code) -> None:
     pairs = zip(cgutils.unpack_tuple(code.builder, code.args[2]), code.kinds[2], strict=True)
     parts = [code.convert(*pair, _loaded(*code.kinds[:2])) for pair in pairs]
-    width, columns = len(parts), code.join(parts)
-    by_row = [column * LANES + row for row in range(LANES) for column in range(width)]
-    start = code.builder.mul(code.run(1)[0], I64(width))
-    code.store(0, start, code.shuffle(columns, columns, by_row))
+    start, rows = code.builder.mul(code.run(1)[0], I64(len(parts))), []
+    for at in range(0, LANES, 4):
+        rows += code.transpose_four([code.shuffle(p, p, [*range(at, at + 4)]) for p in parts])
+    for number, row in enumerate(rows):
+        code.store(0, code.builder.add(start, I64(number * len(parts))), row)

@@ -29,9 +29,15 @@ def vectorised(start: int, stop: int) -> Iterator[slice]:
         yield slice(start, stop)
 
 
-@codegen.vectorised(2 * LANES)
+@codegen.vectorised(codegen.INT32_LANES)
 def vectorised_int32(start: int, stop: int) -> Iterator[slice]:
     """For loops over int32 arrays alone, of which a register holds twice as many."""
+    return vectorised(start, stop)
+
+
+@codegen.vectorised(8)
+def by_eights(start: int, stop: int) -> Iterator[slice]:
+    """For gathers, whose eight addresses fill the general registers."""
     return vectorised(start, stop)
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numba import from_dtype, types
 from numba.core import cgutils
 
@@ -32,7 +33,7 @@ def handle_of(array: np.ndarray, kind: tuple[np.dtype, ...], copies: list[np.nda
     if code is None or not (array.flags.c_contiguous and array.flags.aligned):
         code = len(kind) - 1
         copies.append(array := array.astype(kind[code]))
-    return array.ctypes.data << 3 | code
+    return pa.py_buffer(array).address << 3 | code  # five times as quick as `array.ctypes`
 
 
 def _for_its_type(code: Code, kind: tuple[np.dtype, ...], write: Callable) -> None:

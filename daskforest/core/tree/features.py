@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.buffers import buffer, record_type
+from daskforest.core.arrays.fields import reading_space
 from daskforest.core.arrays.vectors import (
     broadcast,
     greatest,
@@ -75,6 +76,7 @@ def feature_space(shape: TableShape, is_ranked: bool, n_rows: int) -> DrawnFeatu
         entry_rows=buffer(BATCH + 1, n_rows * shape.is_sparse, dtype=np.int32),
         places=buffer(shape.n_rows * shape.is_sparse, dtype=np.int32),
         counting=np.arange(len(ranks[0]), dtype=np.int32),
+        scratch=reading_space(BATCH),
     )
     pool, features = np.tile(np.arange(shape.n_features, dtype=np.uint32), (2, 1))
     records = np.zeros(BATCH, RANGE), np.zeros(2 * BATCH, DRAWN)
@@ -103,8 +105,8 @@ class BestSplitter(NamedTuple):
     def measure(self, ranks: np.ndarray, n: int, out: Record) -> None:
         low, high = broadcast(np.int32(NO_RANK)), broadcast(np.int32(-1))
         for i in vectorised_int32(0, n):
-            low = minimum(within(i, ranks[i], NO_RANK), low)
-            high = maximum(within(i, ranks[i], -1), high)
+            ours = within(i, ranks[i], ranks[0])
+            low, high = minimum(ours, low), maximum(ours, high)
         out.low, out.high = least(low), greatest(high)
         out.has_missing = out.high == out.missing_rank
         if out.has_missing:

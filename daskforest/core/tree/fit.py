@@ -58,15 +58,20 @@ def fit_trees(
         sample = _reweight(recipe, block, sample)
         orders = _order_categories(recipe, block, sample, batch[0])
         rules = recipe.rules(batch[0], float(sample.weights[: sample_ends[0]].sum()))
+        contexts = [TreeContext(seed, rules, sample.unit, orders) for seed in batch]
+        view, roots, done = block.view(orders, settings), root_nodes(batch), 0
         is_small = sample_ends[0] <= grower.max_rows
-        if unfinished and (grower.is_output_full() or not is_small):
-            finish(grower.take_output())
-        unfinished += [TreeContext(seed, rules, sample.unit, orders) for seed in batch]
-        if is_small:
-            view = block.view(orders, settings)
-            ends += grower.grow(view, rules, root_nodes(batch), sample, sample_ends)
-        else:
-            finish(grow_node(grower, block, unfinished[0], root_nodes(batch), sample))
+        while done < len(batch):
+            if unfinished and (grower.is_output_full() or not is_small):
+                finish(grower.take_output())
+            if not is_small:
+                unfinished += contexts
+                finish(grow_node(grower, block, contexts[0], roots, sample))
+                break
+            new_ends = grower.grow(view, rules, roots, sample, sample_ends, done)
+            ends += new_ends
+            unfinished += contexts[done : done + len(new_ends)]
+            done += len(new_ends)
     if unfinished:
         finish(grower.take_output())
     return trees

@@ -78,8 +78,8 @@ class Grower:
 
     def _set_workspace(self, parts: Parts, rows: NodeRows, n_values: int) -> None:
         n_nodes = 2 * self.max_rows + 2
-        n_leaves = max(self.max_rows, BATCH_ROWS) + _OUTPUT_BATCH
-        all_values = n_values * -(-BATCH_ROWS // self.max_rows) + _OUTPUT_BATCH
+        # Unless the output is full, one more tree fits. Each tree has one more leaf than splits.
+        n_splits, n_leaves = self.max_rows + _OUTPUT_BATCH // 2, self.max_rows + _OUTPUT_BATCH
         self.work = Workspace(
             parts,
             rows,
@@ -88,7 +88,7 @@ class Grower:
             self.recipe.width,
             buffer(n_nodes, dtype=np.int32),
             buffer(n_nodes, dtype=np.int32),
-            NodeArrays.empty([2 * n_leaves, n_leaves, n_leaves, all_values]),
+            NodeArrays.empty([2 * n_splits, n_splits, n_leaves, n_values + _OUTPUT_BATCH]),
             np.zeros(4, np.int64),
         )
         self.run = BoundKernels(self.work)
@@ -103,23 +103,29 @@ class Grower:
         return len(rows)
 
     def grow(
-        self, view: BlockView, rules: Rules, roots: np.ndarray, samples: Sample, ends: np.ndarray
+        self,
+        view: BlockView,
+        rules: Rules,
+        roots: np.ndarray,
+        samples: Sample,
+        ends: np.ndarray,
+        first: int = 0,
     ) -> list[list[int]]:
-        """Grow each of `roots` on its sample. Returns where each ends in the output.
-
-        The samples lie end to end. Several may have BATCH_ROWS rows in all.
-        """
+        """Grow `roots` from `first` on, until the output is full, which it must not be already.
+        Their samples lie end to end. Returns where each tree ends in the output."""
         samples = Sample(samples.rows, samples.weights.astype(np.int64, copy=False), samples.unit)
-        held, before, after = self.output(), self.work.ends.copy(), np.empty((len(roots), 4), int)
-        while not self.run(_grow_each, view, rules, roots, samples, ends, after):
+        after = np.empty((len(roots), 4), int)
+        arguments = view, rules, roots, samples, ends, first, after
+        while (stop := self.run(_grow_each, *arguments)) == first:
+            held, before = self.output(), self.work.ends
             self._set_workspace(self.work.parts, self.work.rows, 4 * len(self.work.entries.values))
             self.work.ends[:] = before
             for old, new in zip(held, self.work.out, strict=True):
                 new[: len(old)] = old
-        return after.tolist()
+        return after[first:stop].tolist()
 
     def is_output_full(self) -> bool:
-        return max(self.work.ends[NODES], self.work.ends[VALUES]) >= _OUTPUT_BATCH
+        return _is_full(self.work.ends)
 
     def output(self) -> NodeArrays:
         return self.work.out.select([*map(slice, self.work.ends.tolist())])
@@ -185,6 +191,11 @@ def write_value(
         clip_value(node, work.width, entries)
 
 
+@step
+def _is_full(ends: np.ndarray) -> bool:
+    return ends[NODES] >= _OUTPUT_BATCH or ends[VALUES] >= _OUTPUT_BATCH
+
+
 def _grow_each(
     work: Workspace,
     view: BlockView,
@@ -192,21 +203,24 @@ def _grow_each(
     roots: np.ndarray,
     samples: Sample,
     ends: np.ndarray,
+    first: int,
     output_ends: np.ndarray,
-) -> bool:
-    """The kernel. Returns False if the nodes' values need more room."""
-    start = 0
-    for tree in range(len(roots)):
+) -> int:
+    """The kernel. Returns the first tree for whose nodes or values there was no room."""
+    start = ends[first - 1] if first else 0
+    for tree in range(first, len(roots)):
+        if _is_full(work.ends):
+            return tree
         for row in range(U(ends[tree] - start)):
             work.rows.ids[0, row] = samples.rows[U(start) + row]
             work.rows.weights[0, row] = samples.weights[U(start) + row]
         work.nodes[0] = roots[tree]
         if not grow_tree(work, view, rules, ends[tree] - start, samples.unit):
-            return False
+            return tree
         for axis in range(len(work.ends)):
             output_ends[tree, axis] = work.ends[axis]
         start = ends[tree]
-    return True
+    return len(roots)
 
 
 @step

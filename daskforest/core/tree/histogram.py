@@ -122,7 +122,9 @@ def add_to_histogram(
                 one = drawn[U(first) + j]
                 ranks = space.ranks[U(one.slot)]
                 _find_offsets(one, ranks, start, n, stats.width, histogram.offsets[j])
-            to = Destinations(histogram.offsets, together, window(items, start, n), n)
+            to = Destinations(
+                histogram.offsets, together, window(items, start, n), n, not is_sparse
+            )
             criterion.add_rows(stats, rows, to, histogram.sums)
 
 

@@ -36,8 +36,7 @@ class NodeArrays(NamedTuple):
     @classmethod
     def empty(cls, lengths: Sequence[int]) -> Self:
         """With room for so many NODES, SPLITS, LEAVES and VALUES, and for one that is not kept."""
-        fields = zip(_AXES, _TYPES, strict=True)
-        return cls(*[uncleared(lengths[axis] + 1, dtype) for axis, dtype in fields])
+        return cls(*uncleared([lengths[axis] + 1 for axis in _AXES], _TYPES))
 
     def select(self, indexes: Sequence[slice | np.ndarray]) -> NodeArrays:
         """`indexes` are of NODES, SPLITS, LEAVES and VALUES."""

@@ -10,7 +10,6 @@ from daskforest.core.arrays.vectors import (
     maximum,
     minimum,
     vectorised_int32,
-    where,
     within,
 )
 from daskforest.core.jit import step
@@ -37,16 +36,18 @@ def partition_rows(
     Returns how many go left, and the ranks on either side of the threshold.
     """
     n, n_left = len(rows.ids), 0
-    below, above = broadcast(np.int32(-1)), broadcast(np.int32(NO_RANK))
+    # Counted round from just above the threshold, the ranks on either side come first and last.
+    first, last = broadcast(np.int32(NO_RANK)), broadcast(np.int32(0))
     for i in vectorised_int32(0, n):
-        goes_left = ranks[i] <= threshold
-        below = maximum(within(i, where(goes_left, ranks[i], -1), -1), below)
-        above = minimum(within(i, where(goes_left, NO_RANK, ranks[i]), NO_RANK), above)
+        turned = within(i, ranks[i], ranks[0]) - (threshold + 1) & NO_RANK
+        first, last = minimum(turned, first), maximum(turned, last)
+    below = int(greatest(last)) + int(threshold) + 1 & NO_RANK
+    above = int(least(first)) + int(threshold) + 1 & NO_RANK
     for output in range(np.uint64(len(rows.targets))):
         source = rows.ids, rows.weights, rows.targets[output]
         target = children.ids, children.weights, children.targets[output]
         n_left = partition(ranks, n, threshold, source, target)
-    return n_left, int(greatest(below)), int(least(above))
+    return n_left, below if n_left else -1, above if n_left < n else NO_RANK
 
 
 @step

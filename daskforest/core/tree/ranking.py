@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.buffers import buffer
-from daskforest.core.jit import kernel, read_only
+from daskforest.core.arrays.fields import record_width
+from daskforest.core.jit import kernel
 from daskforest.core.tree.block import compressed_columns
 from daskforest.core.tree.table import FIELD, SPARSE_ZERO
 from daskforest.core.tree.thresholds import SortedValues
@@ -39,24 +40,27 @@ def rank_columns(
     small = _count_small_integers(X)
     others = np.delete(np.arange(n_columns), small.columns)
     n_small, n_small_values = len(small.columns), len(small.values)
-    width = max(1, (n_rows.bit_length() + 7) // 8)
-    packed = np.empty((n_rows, n_small + width * len(others)), np.uint8)
+    packed = np.empty((n_rows, n_small + int(_bytes_for(n_rows)) * len(others)), np.uint8)
     if n_small:
         _look_up(small.places, small.rank_at, packed)
     dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
     values = np.empty(n_small_values + n_rows * len(others), dtype)
     values[:n_small_values] = small.values
     in_place = may_overwrite and X.flags.f_contiguous and X.dtype == dtype and not n_small
-    counts = _rank_by_sorting(X, others, packed, width, values[n_small_values:], in_place)
+    counts = _rank_by_sorting(X, others, packed, n_small, values[n_small_values:], in_place)
 
     fields, starts = np.zeros(n_columns, FIELD), np.zeros(n_columns, np.int64)
     order, n_distinct = np.append(small.columns, others), np.append(small.counts, counts)
-    widths = np.repeat([1, width], [n_small, len(others)])
+    widths = np.append(np.ones(n_small, int), _bytes_for(counts))
     fields["offset"][order], fields["mask"][order] = np.cumsum(widths) - widths, 256**widths - 1
     fields["missing_rank"][order] = n_distinct
     starts[order] = np.cumsum(n_distinct) - n_distinct
     sorted_values = SortedValues(first_feature, starts, values[: n_distinct.sum()])
-    return RankedColumns(packed, fields), sorted_values
+    return RankedColumns(packed[:, : widths.sum()], fields), sorted_values
+
+
+def _bytes_for(highest_rank: Any) -> np.ndarray:
+    return 1 + np.searchsorted([2**8, 2**16, 2**24], highest_rank, "right")
 
 
 def join_columns(pieces: Collection[RankedColumns]) -> RankedColumns:
@@ -71,17 +75,11 @@ def join_columns(pieces: Collection[RankedColumns]) -> RankedColumns:
         ours["offset"] += np.uint32(start)
     fields = np.concatenate([ours for _, ours in shapes], dtype=FIELD).view(FIELD)
     n_rows = shapes[0][0][0]
-    packed = np.zeros((n_rows, fields["offset"].max() + 4), np.uint8)  # a rank is read as 4 bytes
+    packed = np.zeros((n_rows, record_width(int(fields["offset"].max()))), np.uint8)
     for start, piece in zip(starts, pieces, strict=False):
-        _copy_bytes(read_only(piece.ranks), packed, int(start))
+        record = f"V{piece.ranks.shape[1]}"  # so that NumPy copies a row at a time
+        packed[:, start : start + piece.ranks.shape[1]].view(record)[:] = piece.ranks.view(record)
     return RankedColumns(packed, fields)
-
-
-@kernel
-def _copy_bytes(source: np.ndarray, out: np.ndarray, start: int) -> None:
-    for row in range(U(len(source))):
-        for byte in range(U(source.shape[1])):
-            out[row, U(start) + byte] = source[row, byte]
 
 
 def _rank_sparse(X: Any, first_feature: int) -> tuple[RankedColumns, SortedValues]:
@@ -147,12 +145,12 @@ def _rank_by_sorting(
     X: np.ndarray,
     columns: np.ndarray,
     packed: np.ndarray,
-    width: int,
+    offset: int,
     values: np.ndarray,
     in_place: bool,
 ) -> np.ndarray:
-    """Write the columns' ranks to the last fields of `packed`, and their distinct values in turn
-    to `values`. Returns how many each has."""
+    """Write the columns' ranks to `packed` from byte `offset` on, and their distinct values in
+    turn to `values`. Returns how many each has."""
     # Sorting values that carry their row in their lowest bits is far quicker than an argsort.
     batch, row_mask = max(1, _BATCH_VALUES // len(X)), 2 ** len(X).bit_length() - 1
     group = max(batch, _LEAST_COLUMNS)
@@ -173,7 +171,7 @@ def _rank_by_sorting(
             out = ranks[ours], values[filled:], counts[first + at :]
             filled += _number_values(copies[ours], row_mask, tags, out)
         del tags, tag_space  # on a long table they are most of the peak
-        _pack(ranks, packed, packed.shape[1] - width * (len(columns) - first), width)
+        offset = _pack(ranks, _bytes_for(counts[some]), packed, offset)
     return counts
 
 
@@ -234,10 +232,14 @@ def _number_values(copies: np.ndarray, row_mask: int, tags: np.ndarray, out: tup
 
 
 @kernel
-def _pack(ranks: np.ndarray, packed: np.ndarray, offset: int, width: int) -> None:
+def _pack(ranks: np.ndarray, widths: np.ndarray, packed: np.ndarray, offset: int) -> int:
+    """Returns the offset of the next field."""
+    place = offset
     for start in range(0, len(packed), _TILE_ROWS):
+        place = offset
         for j in range(len(ranks)):
-            for byte in range(width):
-                place, shift = U(offset + j * width + byte), np.uint32(8 * byte)
+            for shift in range(0, 8 * widths[j], 8):
                 for row in range(U(start), U(min(start + _TILE_ROWS, len(packed)))):
-                    packed[row, place] = np.uint8(ranks[U(j), row] >> shift & np.uint32(255))
+                    packed[row, U(place)] = np.uint8(ranks[U(j), row] >> shift & 255)
+                place += 1
+    return place

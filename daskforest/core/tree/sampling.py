@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskforest.core.arrays.buffers import uncleared
 from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import kernel, step
 from daskforest.core.tree.seeds import ROLES, SAMPLE, U, derive, derive_seed, derive_seeds, uniform
@@ -89,7 +90,7 @@ class _Stratum(NamedTuple):
 
 
 def sample_space(n_rows: int) -> SampleSpace:
-    return SampleSpace(*(np.empty(n_rows, dtype) for dtype in (np.uint32, np.uint32, np.int64)))
+    return SampleSpace(*uncleared([n_rows] * 3, [np.uint32, np.uint32, np.int64]))
 
 
 def tree_seeds(seed: int, start: int, stop: int, bag_size: int = 0) -> list[int]:
@@ -274,11 +275,25 @@ def _draw_with_replacement(
         for stripe in range(stratum.start // width, (stratum.stop - 1) // width + 1):
             stripe_seed, first = derive(seed, 2 * stripe + 1), stripe * width
             length = min(width, stratum.size - first)
-            for done in range(0, stripes[stripe], _TILE):
-                tile = positions[: stripes[stripe] - done]
-                for i in range(len(tile)):  # with nothing else in it, this loop vectorises
-                    tile[i] = first + int(uniform(stripe_seed, done + i) * length)
-                _count_positions(stratum, tile, counts[tree])
+            own, n_draws = counts[tree], stripes[stripe]
+            is_inside = stratum.start <= first and first + length <= stratum.stop
+            if is_inside and not len(stratum.ends):  # the usual case, with nothing to look up
+                for draw in range(n_draws):
+                    member = _position(stripe_seed, draw, first - stratum.start, length)
+                    own[_row_of(stratum, member)] += 1
+                continue
+            for done in range(0, n_draws, _TILE):
+                n = 0
+                for draw in range(done, min(done + _TILE, n_draws)):  # with no branch to mispredict
+                    positions[U(n)] = position = _position(stripe_seed, draw, first, length)
+                    n += int((stratum.start <= position) & (position < stratum.stop))
+                for i in range(n):
+                    own[_row_of(stratum, _member_at(stratum, positions[i]))] += 1
+
+
+@step
+def _position(stripe_seed: np.uint64, draw: int, first: int, length: int) -> int:
+    return first + int(uniform(stripe_seed, draw) * length)
 
 
 @kernel
@@ -326,18 +341,6 @@ def _share_among_stripes(
                 lower = _binomial(split_seed, stripes[first], half, min(2 * half, left))
                 stripes[first + span // 2], stripes[first] = stripes[first] - lower, lower
         span //= 2
-
-
-@step
-def _count_positions(stratum: _Stratum, positions: np.ndarray, counts: np.ndarray) -> None:
-    n = len(positions)
-    if stratum.stop - stratum.start < stratum.size:
-        n = 0
-        for i in range(len(positions)):  # a branch would often be mispredicted
-            positions[U(n)] = position = positions[i]
-            n += int((stratum.start <= position) & (position < stratum.stop))
-    for i in range(n):
-        counts[_row_of(stratum, _member_at(stratum, positions[i]))] += 1
 
 
 @step

@@ -71,20 +71,6 @@ def _split_types(splits: Any, links: VectorType) -> Any:
     return types.Tuple([VectorType(kind, links.lanes) for kind in kinds])
 
 
-def _transpose(code: Code, records: list) -> list:
-    """From records of four words, a vector of each word. No word leaves its 128 bits, since
-    shuffles that cross them are slow, and LLVM would choose those."""
-
-    def interleave(a: Any, b: Any, start: int) -> Any:
-        places = [at + start + turn // 2 for at in range(0, n, 4) for turn in range(4)]
-        return code.shuffle(a, b, [place + turn % 2 * n for turn, place in enumerate(places)])
-
-    n, vectors = len(records), [code.join(records[first::4]) for first in range(4)]
-    for _ in range(2):
-        vectors = [interleave(vectors[i], vectors[i + 2], at) for i in (0, 1) for at in (0, 2)]
-    return vectors
-
-
 @define(_split_types)
 def _take_splits(code: Code) -> Any:
     """A record's last four words are one load. They hold a float32 threshold too."""
@@ -92,7 +78,7 @@ def _take_splits(code: Code) -> Any:
     starts = [code.pointer(0, link, _INT32) for link in links]
     four = ir.VectorType(_INT32, 4).as_pointer()
     ends = [builder.bitcast(builder.gep(start, [_INT64(n_words - 4)]), four) for start in starts]
-    fields = _transpose(code, [builder.load(end, align=4) for end in ends])
+    fields = code.transpose([builder.load(end, align=4) for end in ends])
     reals = code.context.get_value_type(code.result[0])
     if n_words == 4:
         fields[0] = builder.bitcast(fields[0], reals)

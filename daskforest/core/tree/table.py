@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.buffers import record_type
-from daskforest.core.arrays.moving import put, read_fields, take_columns
+from daskforest.core.arrays.fields import read_fields
+from daskforest.core.arrays.moving import put, take_columns
 from daskforest.core.arrays.ordering import intersect
 from daskforest.core.arrays.vectors import fill
 from daskforest.core.jit import compiled_methods
@@ -33,6 +34,7 @@ class Columns(NamedTuple):
     entry_rows: np.ndarray  # when sparse: each entry's place among the node's rows
     places: np.ndarray  # when sparse: each table row's place among the node's rows
     counting: np.ndarray  # 0, 1, 2, ...
+    scratch: np.ndarray
 
 
 @compiled_methods
@@ -55,7 +57,7 @@ class _Ranks(NamedTuple):
 @compiled_methods
 class DenseRanks(_Dense, _Ranks):
     def read(self, features: np.ndarray, rows: np.ndarray, in_full: bool, out: Columns) -> None:
-        read_fields(self.packed, self.fields, features, rows, out.values)
+        read_fields(self.packed, self.fields, features, rows, out.values, out.scratch)
         fill(out.n_entries, 0, BATCH, len(rows))
 
     def missing_rank(self, feature: int) -> int:

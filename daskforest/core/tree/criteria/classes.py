@@ -8,7 +8,6 @@ from daskforest.core.arrays.buffers import buffer
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.summing import Destinations, add_at, add_in_columns
 from daskforest.core.arrays.vectors import (
-    LANES,
     broadcast,
     fill,
     shifted,
@@ -26,7 +25,7 @@ from daskforest.core.tree.nodes import FIRST_SUM, ROWS, WEIGHT, NodeRows, NodeSt
 from daskforest.core.tree.settings import TreeSettings
 
 U = np.uint64
-_LABELS = np.arange(LANES, dtype=np.int32)
+_LABELS = np.arange(8)
 
 
 class _Arrays(NamedTuple):
@@ -74,13 +73,13 @@ class ClassCriterion(_Arrays, SumCriterion):
                 both, second = both + weights, second + where(rows.targets[0][i] == 1, weights, 0)
             self.summary[0], self.summary[1] = total(both - second), total(second)
             return
-        if len(self.summary) <= LANES:  # a register holds them all
+        if len(self.summary) <= len(_LABELS):  # a register or two hold them all
             for i in vectorised(0, len(self.summary)):
                 labels, sums = _LABELS[i], broadcast(0)
                 for output in range(U(len(rows.targets))):
                     for row in range(U(n)):
                         is_own = labels == rows.targets[output, row]
-                        sums = where(is_own, sums + rows.weights[row], sums)
+                        sums = sums + where(is_own, rows.weights[row], 0)
                 self.summary[i] = sums
             return
         fill(self.summary, 0, len(self.summary), 0)
@@ -152,7 +151,7 @@ class ClassCriterion(_Arrays, SumCriterion):
             if self.counts_rows:
                 counts = broadcast(0)
                 for row in range(U(len(rows.ids))):
-                    counts = where(thresholds >= ranks[row], counts + 1, counts)
+                    counts = counts + where(thresholds >= ranks[row], 1, 0)
                 left[ROWS][i] = to_float(counts)
 
     def complete(self, stats: NodeStats, left: np.ndarray, n: int) -> None:

@@ -45,10 +45,9 @@ def summarise_output(y: np.ndarray, weights: np.ndarray, out: np.ndarray) -> Non
     low, high = broadcast(np.inf), broadcast(-np.inf)
     moment = mass = broadcast(0.0)
     for i in vectorised(0, len(weights)):
-        low = minimum(within(i, y[i], np.inf), low)
-        high = maximum(within(i, y[i], -np.inf), high)
-        w = within(i, to_float(weights[i]), 0.0)
-        moment, mass = moment + within(i, y[i], 0.0) * w, mass + w
+        ours, w = within(i, y[i], y[0]), within(i, to_float(weights[i]), 0.0)
+        low, high = minimum(ours, low), maximum(ours, high)
+        moment, mass = moment + ours * w, mass + w
     out[LOW], out[HIGH] = least(low), greatest(high)
     out[MOMENT], out[MASS] = total(moment), total(mass)
 
@@ -133,7 +132,7 @@ class NumberCriterion(_Arrays, SumCriterion):
             for i in vectorised(0, len(y)):
                 w = to_float(rows.weights[i])
                 s = within(i, to_int(w * ((y[i] - origin) * stats.scale)), 0)
-                above = within(i, maximum(s - to_int(w * centre), 0), 0)
+                above = maximum(s - to_int(w * centre), 0)
                 store_rows(self.amounts[output], i, (1, rows.weights[i], s, above))
                 sums, sums_above = sums + s, sums_above + above
             self.totals[U(_STATISTICS) * output + U(FIRST_SUM)] += total(sums)
@@ -156,9 +155,9 @@ class NumberCriterion(_Arrays, SumCriterion):
                 counts = w = s = broadcast(0)
                 for row in range(U(len(rows.ids))):
                     goes_left = thresholds >= ranks[row]
-                    counts = where(goes_left, counts + 1, counts)
-                    w = where(goes_left, w + rows.weights[row], w)
-                    s = where(goes_left, s + amounts[U(_STATISTICS) * row + U(FIRST_SUM)], s)
+                    counts = counts + where(goes_left, 1, 0)
+                    w = w + where(goes_left, rows.weights[row], 0)
+                    s = s + where(goes_left, amounts[U(_STATISTICS) * row + U(FIRST_SUM)], 0)
                 left[ROWS][i], left[WEIGHT][i] = to_float(counts), to_float(w)
                 left[U(_STATISTICS) * output + U(FIRST_SUM)][i] = to_float(s)
 

@@ -1,0 +1,118 @@
+"""Reading some fields of scattered records, which are rows of bytes.
+
+A field is a byte `offset`, and a `mask` for the 32 bits that start there. A record has a whole
+number of such words, and at least SPAN bytes.
+"""
+
+import numpy as np
+
+from daskforest.core.arrays.buffers import buffer
+from daskforest.core.arrays.intrinsics import (
+    load_four_words,
+    load_words,
+    population,
+    prefetch,
+    shift_across,
+)
+from daskforest.core.arrays.vectors import by_eights, shifted, widen, window, within
+from daskforest.core.jit import compiled_as, step
+
+U = np.uint64
+SPAN = 16  # bytes, which cost no more to load than one field does
+_CACHE_BYTES = 2**23
+_TILE = 128  # records that are read at a time
+_FEW_RECORDS = 16
+
+
+def record_width(last_offset: int) -> int:
+    return max(last_offset + 7 & -4, SPAN)
+
+
+def reading_space(n_fields: int) -> np.ndarray:
+    """For reading up to so many fields at a time."""
+    return buffer((4 * n_fields + 2) * _TILE, dtype=np.int32)
+
+
+@step
+def _extent(fields: np.ndarray, wanted: np.ndarray) -> tuple[int, int]:
+    first, stop = 2**62, 0
+    for j in range(U(len(wanted))):
+        field = fields[wanted[j]]
+        first = min(first, int(field.offset))
+        stop = max(stop, field.offset + np.int64(population(U(field.mask))) // 8)
+    return first & -4, stop
+
+
+@step
+def _read_singly(
+    packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray, out: np.ndarray
+) -> None:
+    for i in by_eights(0, len(records)):
+        starts = widen(within(i, records[i], records[0])) * packed.shape[1]
+        for j in range(U(len(wanted))):
+            field = fields[wanted[j]]
+            out[j][i] = load_words(window(packed, field.offset, 1), starts) & field.mask
+
+
+@step
+def _transpose(
+    packed: np.ndarray, first: int, stop: int, records: np.ndarray, words: np.ndarray
+) -> None:
+    """Give each word of the records, from byte `first` to `stop`, a tile's length of `words`."""
+    width = packed.shape[1]
+    for i in by_eights(0, len(records)):
+        words[i] = within(i, records[i], records[0])
+    for span in range(first, stop, SPAN):
+        start, at = min(span, width - SPAN), 0
+        out = window(words, (1 + (start - first >> 2)) * _TILE, 4 * _TILE)
+        for i in by_eights(0, len(records)):
+            a, b, c, d = load_four_words(window(packed, start, 1), width, words, at)
+            out[i], out[shifted(i, _TILE)] = a, b
+            out[shifted(i, 2 * _TILE)], out[shifted(i, 3 * _TILE)] = c, d
+            at += 8
+
+
+def _read_fields(
+    packed: np.ndarray,
+    fields: np.ndarray,
+    wanted: np.ndarray,
+    records: np.ndarray,
+    out: np.ndarray,
+    words: np.ndarray,
+) -> None:
+    first, stop, width = 0, 2**62, packed.shape[1]
+    if len(records) > _FEW_RECORDS:
+        first, stop = _extent(fields, wanted)
+        first = min(first, width - SPAN)
+    for start in range(0, len(records), _TILE):
+        tile = window(records, start, min(_TILE, len(records) - start))
+        if len(records) > _FEW_RECORDS and len(records) * width > _CACHE_BYTES:
+            for record in range(U(len(tile))):  # with nothing else here, more cache misses overlap
+                prefetch(packed, tile[record] * width + first)
+                prefetch(packed, tile[record] * width + stop - 1)
+        if stop - first > SPAN * (len(wanted) - 1):
+            _read_singly(packed, fields, wanted, tile, window(out, start, len(tile)))
+            continue
+        _transpose(packed, first, stop, tile, words)
+        for j in range(U(len(wanted))):
+            offset, mask = fields[wanted[j]].offset, fields[wanted[j]].mask
+            low = window(words, (1 + (offset - first >> 2)) * _TILE, 2 * _TILE)
+            own = window(out[j], start, len(tile))
+            for i in by_eights(0, len(tile)):
+                own[i] = shift_across(low[i], low[shifted(i, _TILE)], 8 * offset) & mask
+
+
+@compiled_as(_read_fields)
+def read_fields(
+    packed: np.ndarray,
+    fields: np.ndarray,
+    wanted: np.ndarray,
+    records: np.ndarray,
+    out: np.ndarray,
+    space: np.ndarray,
+) -> None:
+    """Read each wanted field into a row of `out`."""
+    words = np.ndarray(packed.size - 3, "<u4", packed, strides=(1,))
+    chosen = fields[wanted, None]
+    values = words[records.astype(np.int64) * packed.shape[1] + chosen["offset"]] & chosen["mask"]
+    out[: len(wanted), : len(records)] = values
