@@ -22,38 +22,49 @@ class Destinations(NamedTuple):
 
 
 @step
-def _scatter_copies(how: tuple, to: Destinations, first: int, count: int) -> None:
-    """Up to four copies of consecutive items side by side, or one copy of any items."""
+def _scatter_together(how: tuple, to: Destinations, n_copies: int) -> None:
+    """The copies of an item do not wait on each other, as the items of a copy may."""
     fetch, add, source, sums = how
-    a, b = to.offsets[U(first)], to.offsets[U(first + (count > 1))]
-    c, d = to.offsets[U(first + 2 * (count > 2))], to.offsets[U(first + 3 * (count > 3))]
     first_item = U(np.uint32(to.items[0]))
     for i in range(U(to.n)):
-        amount = fetch(source, first_item + i if count > 1 else U(np.uint32(to.items[i])))
+        amount = fetch(source, first_item + i)
+        for copy in range(U(n_copies)):
+            add(sums, np.uint32(to.offsets[copy, i]), amount)
+
+
+@step
+def _scatter_few(how: tuple, to: Destinations, n_copies: int) -> None:
+    """`_scatter_together`, unrolled for a constant 2, 3 or 4."""
+    fetch, add, source, sums = how
+    a, b = to.offsets[0], to.offsets[1]
+    c, d = to.offsets[2 * (n_copies > 2)], to.offsets[3 * (n_copies > 3)]
+    first_item = U(np.uint32(to.items[0]))
+    for i in range(U(to.n)):
+        amount = fetch(source, first_item + i)
         at = np.uint32(a[i]), np.uint32(b[i]), np.uint32(c[i]), np.uint32(d[i])
         add(sums, at[0], amount)
-        if count > 1:
-            add(sums, at[1], amount)
-        if count > 2:
+        add(sums, at[1], amount)
+        if n_copies > 2:
             add(sums, at[2], amount)
-        if count > 3:
+        if n_copies > 3:
             add(sums, at[3], amount)
 
 
 @subroutine
 def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) -> None:
-    first = 0
-    while first < to.n_copies:
-        count = min(to.n_copies - first, 4) if to.are_consecutive else 1
-        if count == 4:  # a loop is compiled for each
-            _scatter_copies(how, to, first, 4)
-        elif count == 3:
-            _scatter_copies(how, to, first, 3)
-        elif count == 2:
-            _scatter_copies(how, to, first, 2)
-        else:
-            _scatter_copies(how, to, first, 1)
-        first += count
+    fetch, add, source, sums = how
+    if to.n_copies == 1 or not to.are_consecutive:
+        for copy in range(U(to.n_copies)):
+            for i in range(U(to.n)):
+                add(sums, np.uint32(to.offsets[copy, i]), fetch(source, U(np.uint32(to.items[i]))))
+    elif to.n_copies == 2:
+        _scatter_few(how, to, 2)
+    elif to.n_copies == 3:
+        _scatter_few(how, to, 3)
+    elif to.n_copies == 4:
+        _scatter_few(how, to, 4)
+    else:
+        _scatter_together(how, to, to.n_copies)
 
 
 @step

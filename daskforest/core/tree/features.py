@@ -20,6 +20,7 @@ from daskforest.core.arrays.vectors import (
     least,
     maximum,
     minimum,
+    total,
     vectorised,
     vectorised_int32,
     where,
@@ -138,12 +139,12 @@ class RandomSplitter(NamedTuple):
     is_ranked: bool = False
 
     def measure(self, values: np.ndarray, n: int, out: Record) -> None:
-        low, high, missing = broadcast(np.inf), broadcast(-np.inf), broadcast(0.0)
+        low, high, missing = broadcast(np.inf), broadcast(-np.inf), broadcast(0)
         for i in vectorised(0, n):
             ours = within(i, values[i], values[0])
             low, high = minimum(ours, low), maximum(ours, high)
-            missing = where(ours == ours, missing, 1.0)
-        out.low, out.high, out.has_missing = least(low), greatest(high), greatest(missing) > 0
+            missing = missing | where(ours == ours, 0, -1)
+        out.low, out.high, out.has_missing = least(low), greatest(high), total(missing) < 0
 
     def choose_ranks(self, seed: np.uint64, found: Record, zero: float, drawn: Record) -> None:
         fraction = uniform(seed, RANDOM_THRESHOLD + int(drawn.order) // 2)
@@ -154,9 +155,13 @@ class RandomSplitter(NamedTuple):
         return 0
 
     def rank(self, drawn: Record, values: np.ndarray, n: int, ranks: np.ndarray) -> None:
+        threshold = drawn.threshold
         for i in vectorised(0, n):
-            side = where(values[i] <= drawn.threshold, 0, 1)
-            ranks[i] = where(values[i] == values[i], side, np.int64(_missing_stand_in(drawn)))
+            ranks[i] = where(values[i] <= threshold, 0, 1)
+        if drawn.has_missing:
+            stand_in = np.int32(_missing_stand_in(drawn))
+            for i in vectorised(0, n):
+                ranks[i] = where(values[i] == values[i], ranks[i], stand_in)
 
     def threshold_of(self, drawn: Record, below: int, above: int) -> float:
         return drawn.threshold

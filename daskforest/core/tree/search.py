@@ -51,7 +51,7 @@ from daskforest.core.tree.stopping import FORBIDDEN, Rules, is_allowed, is_monot
 from daskforest.core.tree.table import BATCH, NO_RANK
 
 U = np.uint64
-_TINY_NODE = 16  # rows, for which comparing all pairs beats a histogram
+_TINY_NODE = 2 * LANES  # rows, for which comparing all pairs beats a histogram
 _SMALL_NODE = 64  # rows, for which a bin each beats bounds
 _CACHED_BINS = 512  # for one feature, in a node that is searched in one go
 MAX_BINS = 4096
