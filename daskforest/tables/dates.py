@@ -1,31 +1,51 @@
 """The calendar parts of a time, which let a tree see what repeats by the day, week or year."""
 
+import datetime as dt
+import math
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-PARTS: dict[str, Callable[[pa.Array], pa.Array]] = {
-    "month": pc.month,
-    "day of year": pc.day_of_year,
-    "day of month": pc.day,
-    "day of week": pc.day_of_week,  # Monday is 0
-    "hour": pc.hour,
-    "minute": pc.minute,
+
+class _Part(NamedTuple):
+    of_column: Callable[[pa.Array], pa.Array]
+    field: str  # of a `time.struct_time`
+
+
+PARTS = {
+    "month": _Part(pc.month, "tm_mon"),
+    "day of year": _Part(pc.day_of_year, "tm_yday"),
+    "day of month": _Part(pc.day, "tm_mday"),
+    "day of week": _Part(pc.day_of_week, "tm_wday"),  # Monday is 0
+    "hour": _Part(pc.hour, "tm_hour"),
+    "minute": _Part(pc.minute, "tm_min"),
 }
+_EPOCH = dt.datetime(1970, 1, 1)
+_PYTHON_TIMES = 6e16  # microseconds on either side of it, which `datetime` can hold
 
 
 def calendar_parts(times: np.ndarray, zone: str | None, parts: Iterable[str]) -> np.ndarray:
     """Each part of these microseconds since 1970, by the clocks of `zone`. NaN stays NaN."""
+    if len(times) == 1 and abs(times[0]) < _PYTHON_TIMES:  # a call to Arrow takes 10 µs
+        return _parts_of_one(math.floor(times[0]), zone, parts)
     missing = np.isnan(times)
     ticks = np.floor(np.where(missing, 0, times)).astype(np.int64)
     stamps = pa.array(ticks, pa.timestamp("us", zone))
     if zone is not None:
         stamps = pc.local_timestamp(stamps)
-    found = np.array([PARTS[part](stamps).to_numpy() for part in parts], np.float32)
+    found = np.array([PARTS[part].of_column(stamps).to_numpy() for part in parts], np.float32)
     found[:, missing] = np.nan
     return found
+
+
+def _parts_of_one(ticks: int, zone: str | None, parts: Iterable[str]) -> np.ndarray:
+    if zone is not None:
+        ticks = pc.local_timestamp(pa.scalar(ticks, pa.timestamp("us", zone))).value
+    time = (_EPOCH + dt.timedelta(microseconds=ticks)).timetuple()
+    return np.array([[getattr(time, PARTS[part].field)] for part in parts], np.float32)
 
 
 def part_ranges(times: np.ndarray, zone: str | None) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from daskforest.tables import containers
-from daskforest.tables.columns import CATEGORY, arrow_column, fits_float32
+from daskforest.tables.columns import CATEGORY, DATETIME, arrow_column, fits_float32
 from daskforest.tables.schema import Schema
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
@@ -18,7 +18,8 @@ _TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
 def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
     """What `schema.encode` would give, or None unless X is one row of everyday values."""
     if isinstance(X, pd.DataFrame) and len(X) == 1:
-        labels, values = containers.column_labels(X), X.to_numpy(object)[0].tolist()
+        row = X.iloc[0] if schema.categories else X.to_numpy(object)[0]  # whichever is quicker
+        labels, values = containers.column_labels(X), row.tolist()
     elif isinstance(X, pd.Series):
         labels, values = X.index.tolist(), X.tolist()
     elif isinstance(X, dict):
@@ -36,10 +37,10 @@ def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
     ]
     if None in features:
         return None
-    row = np.array([features], np.float64)
+    encoded = np.array([features], np.float64)
     if schema.date_parts:
-        row = np.concatenate([row[0], *schema.encode_date_parts(row.T)])[None]
-    return row.astype(np.float32) if fits_float32(row) else row
+        encoded = np.concatenate([encoded[0], *schema.encode_date_parts(encoded.T)])[None]
+    return encoded.astype(np.float32) if fits_float32(encoded) else encoded
 
 
 def _encode_value(schema: Schema, at: int, value: Any) -> float | None:
@@ -49,4 +50,6 @@ def _encode_value(schema: Schema, at: int, value: Any) -> float | None:
         return schema.codes[at].get(str(value)) if type(value) in (str, int, np.int64) else None
     if type(value) not in _TIMES_AND_TEXT or (type(value) is pd.Timestamp and value.nanosecond):
         return None
+    if type(value) is pd.Timestamp and value.unit == "us" and schema.kinds.get(at) == DATETIME:
+        return float(value.asm8.view(np.int64))
     return schema.encode_column(at, arrow_column(pa.array([value]), schema.label(at)))[0]

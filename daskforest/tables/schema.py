@@ -70,7 +70,7 @@ class Schema:
     def n_encoded(self) -> int:
         return self.n_features + len(self.date_parts)
 
-    @property
+    @cached_property
     def source_columns(self) -> np.ndarray:
         """The column that each encoded feature comes from."""
         of_parts = np.array([column for column, _ in self.date_parts], np.intp)

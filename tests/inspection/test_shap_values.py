@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import combinations
 from math import comb
 
@@ -151,6 +153,15 @@ def test_rows_explained_one_at_a_time_get_the_same_values():
     model.fit(X, -X[:, 3])
     explained = shap_values(model, X[:1]).sum() + shap_base_value(model)
     assert explained == pytest.approx(model.predict(X[:1])[0])
+
+
+def test_threads_may_explain_rows_of_one_model_at_once(friedman):
+    X, y = friedman
+    model = RandomForestRegressor(50, max_depth=6, random_state=0).fit(X, y)
+    pieces = [X[start : start + 1 + start % 2] for start in range(100)]
+    expected = [shap_values(model, rows) for rows in pieces]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_equal([*pool.map(partial(shap_values, model), pieces)], expected)
 
 
 def test_a_time_and_its_calendar_parts_are_known_or_unknown_together():

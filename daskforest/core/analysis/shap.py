@@ -24,7 +24,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from daskforest.core.analysis.nodes import Nodes, in_batches, nodes_of, sends_left, split_at
-from daskforest.core.jit import kernel, step, subroutine
+from daskforest.core.jit import BoundKernels, step, subroutine
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.structure import LEAF, Tree
 
@@ -34,6 +34,7 @@ SCRATCH_VALUES = 1 << 22
 # Preparing the trees is a large part of the work on few rows or small trees, so they are then kept.
 FEW_ROWS = 32
 SMALL_FOREST = 1 << 22  # bytes
+SMALL_PATH = 1 << 12  # values
 
 
 class _Batch(NamedTuple):
@@ -62,7 +63,38 @@ class _Path(NamedTuple):
     integrals: np.ndarray  # two for each row
 
 
-_kept: WeakKeyDictionary[Forest, list[_Batch]] = WeakKeyDictionary()
+class _Explainer:
+    """A batch of trees. It keeps a small path, which takes as long to make as to use."""
+
+    def __init__(self, batch: _Batch, players: np.ndarray) -> None:
+        self._batch, self._players = batch, players.astype(np.uint32)
+        self._idle: dict[int, BoundKernels] = {}
+
+    def add(self, X: np.ndarray, values: np.ndarray) -> None:
+        path_size = (self._batch.depth + 1) * self._batch.points.shape[1]
+        n_tiles = ceil(len(X) / min(TILE_ROWS, SCRATCH_VALUES // path_size or 1))
+        lanes = ceil(len(X) / n_tiles)
+        run = self._idle.pop(lanes, None)  # so that no other thread has it
+        if run is None:
+            path = _empty_path(self._batch, lanes, values.shape[1])
+            run = BoundKernels(_Work(self._batch, self._players, path))
+        if lanes == 1:
+            run(_explain_tiles, X.astype(np.float64, "C")[..., None], values[..., None])
+        else:
+            totals = _tiled(values, n_tiles, lanes)
+            run(_explain_tiles, _tiled(X, n_tiles, lanes), totals)
+            values[:] = totals.transpose(0, 3, 1, 2).reshape(-1, *values.shape[1:])[: len(X)]
+        if lanes * path_size <= SMALL_PATH:
+            self._idle = {lanes: run}
+
+
+class _Work(NamedTuple):
+    batch: _Batch
+    players: np.ndarray
+    path: _Path
+
+
+_kept: WeakKeyDictionary[Forest, list[_Explainer]] = WeakKeyDictionary()
 
 
 def sum_shap_values(
@@ -72,16 +104,15 @@ def sum_shap_values(
 
     `players` numbers the features. Those with one number are known or unknown together.
     """
-    n_rows, n_players = X.shape[0], int(players.max()) + 1
+    n_rows, n_players = X.shape[0], players[players.argmax()] + 1  # quicker than `max`
     values = np.zeros((n_rows, n_players, forest.width)) if so_far is None else so_far.copy()
     keep = n_rows < FEW_ROWS or sys.getsizeof(forest) < SMALL_FOREST
-    players = players.astype(np.uint32)
     most_rows = max(1, SCRATCH_VALUES // (X.shape[1] * forest.width))
     for start in range(0, n_rows, most_rows):
         rows = X[start : start + most_rows]
         dense = rows if isinstance(rows, np.ndarray) else rows.toarray()
-        for batch in _batches(forest, n_players, keep):
-            _explain_rows(batch, players, dense, values[start : start + most_rows])
+        for explainer in _explainers(forest, players, keep):
+            explainer.add(dense, values[start : start + most_rows])
     return values
 
 
@@ -97,11 +128,12 @@ def mean_leaf_value(tree: Tree) -> np.ndarray:
     return np.bincount(tree.value_column, tree.value * shares.repeat(tree.value_count), tree.width)
 
 
-def _batches(forest: Forest, n_players: int, keep: bool) -> Iterable[_Batch]:
-    if forest in _kept:
-        return _kept[forest]
-    batches = (_batch(trees, n_players) for trees in in_batches(forest.trees))
-    return _kept.setdefault(forest, list(batches)) if keep else batches
+def _explainers(forest: Forest, players: np.ndarray, keep: bool) -> Iterable[_Explainer]:
+    if kept := _kept.get(forest):
+        return kept
+    n_players = int(players.max()) + 1
+    made = (_Explainer(_batch(trees, n_players), players) for trees in in_batches(forest.trees))
+    return _kept.setdefault(forest, list(made)) if keep else made
 
 
 def _batch(trees: Sequence[Tree], n_players: int) -> _Batch:
@@ -129,34 +161,16 @@ def _quadrature(n_factors: int) -> np.ndarray:
     return np.array([points + 1, weights]) / 2
 
 
-def _explain_rows(batch: _Batch, players: np.ndarray, X: np.ndarray, values: np.ndarray) -> None:
-    n_edges, n_points = batch.depth + 1, batch.points.shape[1]
-    most_lanes = min(TILE_ROWS, SCRATCH_VALUES // (n_edges * n_points))
-    if len(X) == 1 or most_lanes < 2:
-        path = _empty_path(n_edges, n_points, 1, values.shape[1])
-        _explain_tiles(
-            batch, players, X.astype(np.float64, "C")[..., None], path, values[..., None]
-        )
-        return
-    n_tiles = ceil(len(X) / most_lanes)
-    lanes = ceil(len(X) / n_tiles)
-    path, totals = (
-        _empty_path(n_edges, n_points, lanes, values.shape[1]),
-        _tiled(values, n_tiles, lanes),
-    )
-    _explain_tiles(batch, players, _tiled(X, n_tiles, lanes), path, totals)
-    values[:] = totals.transpose(0, 3, 1, 2).reshape(-1, *values.shape[1:])[: len(X)]
-
-
 def _tiled(array: np.ndarray, n_tiles: int, lanes: int) -> np.ndarray:
     """Tiles first and their rows last; the last tile is filled up with zeros."""
-    padded = np.zeros((n_tiles * lanes, *array.shape[1:]))
-    padded[: len(array)] = array
-    tiles = padded.reshape(n_tiles, lanes, *array.shape[1:])
-    return tiles.transpose(0, *range(2, tiles.ndim), 1).copy()
+    if n_spare := n_tiles * lanes - len(array):
+        array = np.concatenate([array, np.zeros((n_spare, *array.shape[1:]))])
+    tiles = array.reshape(n_tiles, lanes, *array.shape[1:])
+    return tiles.transpose(0, *range(2, tiles.ndim), 1).astype(np.float64, "C")
 
 
-def _empty_path(n_edges: int, n_points: int, lanes: int, n_players: int) -> _Path:
+def _empty_path(batch: _Batch, lanes: int, n_players: int) -> _Path:
+    n_edges, n_points = batch.depth + 1, batch.points.shape[1]
     return _Path(
         node=np.zeros(n_edges, np.uint32),
         player=np.zeros(n_edges, np.uint32),
@@ -183,11 +197,22 @@ class _Visit(NamedTuple):
     totals: np.ndarray
 
 
-@kernel
-def _explain_tiles(
-    batch: _Batch, players: np.ndarray, tiles: np.ndarray, path: _Path, totals: np.ndarray
-) -> None:
-    lanes = tiles.shape[2]
+def _explain_tiles(work: _Work, tiles: np.ndarray, totals: np.ndarray) -> None:
+    """The kernel. From a copy for one row, the compiler drops the loops over rows."""
+    if tiles.shape[2] == 1:
+        _explain_singly(work, tiles, totals)
+    else:
+        _explain_trees(work, tiles, totals, tiles.shape[2])
+
+
+@subroutine
+def _explain_singly(work: _Work, tiles: np.ndarray, totals: np.ndarray) -> None:
+    _explain_trees(work, tiles, totals, 1)
+
+
+@step
+def _explain_trees(work: _Work, tiles: np.ndarray, totals: np.ndarray, lanes: int) -> None:
+    batch, players, path = work
     for tree in range(len(batch.n_points)):
         path.node[0] = batch.nodes.roots[tree]
         points, weights = batch.points[tree, : batch.n_points[tree]], batch.point_weights[tree]
@@ -195,16 +220,7 @@ def _explain_tiles(
             path.slope[0, point] = weights[point] / (points[point] - 1)
         for tile in range(len(tiles)):
             visit = _Visit(batch.nodes, points, weights, players, tiles[tile], totals[tile])
-            if lanes == 1:
-                _explain_row(visit, path)
-            else:
-                _explain_tile(visit, path, lanes)
-
-
-@subroutine
-def _explain_row(visit: _Visit, path: _Path) -> None:
-    """A copy for one row, from which the compiler drops the loops over rows."""
-    _explain_tile(visit, path, 1)
+            _explain_tile(visit, path, lanes)
 
 
 @step
@@ -245,7 +261,7 @@ def _follow_edge(visit: _Visit, path: _Path, depth: int, lanes: int) -> None:
 
     share = nodes.share[child]
     cover = path.cover[edge] = path.cover[earlier] * share
-    for point in range(len(visit.points)):
+    for point in range(U(len(visit.points))):
         t, old_inverse = visit.points[point], path.inverse[earlier, point]
         factor = cover * (1 - t) + t
         inverse = path.inverse[edge, point] = 1 / factor
@@ -264,7 +280,7 @@ def _credit_leaf(visit: _Visit, path: _Path, depth: int, n_on_path: int, lanes: 
 
     # Where o = 0, (o - z) / f is -1 / (1 - t) whatever the player: one integral serves them all.
     _integrate(product, path.slope[0], len(visit.points), if_not, lanes)
-    for place in range(n_on_path):
+    for place in range(U(n_on_path)):
         player = path.on_path[place]
         edge = path.last_edge[player]
         follows = path.follows[edge]
@@ -282,7 +298,7 @@ def _integrate(
 ) -> None:
     for row in range(lanes):
         out[row] = slope[0] * product[0, row]
-    for point in range(1, n_points):
+    for point in range(U(1), U(n_points)):
         terms, scale = product[point], slope[point]
         for row in range(lanes):
             out[row] += scale * terms[row]
