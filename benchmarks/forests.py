@@ -2,8 +2,8 @@
 
     python benchmarks/forests.py DATA_FOLDER [--sets SET ...] [--peers PEER ...] [--only WORD ...]
 
-The sets are main, shapes, wider and held-out. `--peers intelex exported --seconds 1` is several
-times quicker than the default: intelex is nearly always the fastest peer at fit, and "exported" is
+The sets are main, shapes, wider and held-out. `--peers intelex exported` is several times quicker
+than the default: intelex is nearly always the fastest peer at fit, and "exported" is
 scikit-learn predicting with daskforest's forest. All peers fit a table that no named one can.
 """
 
@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import gc
 import time
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
@@ -24,15 +25,25 @@ OURS = "daskforest"
 FITTERS = {OURS: fit_daskforest, **PEERS}
 
 
-def timed(function, *args, seconds=2.0):
-    """The best of up to three calls, which stop once they have taken `seconds`; and the result."""
-    times = []
-    while not times or (len(times) < 3 and sum(times) < seconds):
-        gc.collect()
-        start = time.perf_counter()
-        result = function(*args)
-        times.append(time.perf_counter() - start)
-    return min(times), result
+def timed(call):
+    gc.collect()
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def best_times(calls, so_far, seconds):
+    """By name. The calls take turns, so that a machine whose speed drifts slows them all alike.
+
+    `so_far` has the times of a first round. Up to six more follow, until they have taken `seconds`.
+    """
+    times = {name: [first] for name, first in so_far.items()}
+    for _ in range(6):
+        if sum(map(sum, times.values())) >= seconds:
+            break
+        for name, call in calls.items():
+            times[name].append(timed(call)[0])
+    return {name: min(each) for name, each in times.items()}
 
 
 class Trial:
@@ -46,6 +57,7 @@ class Trial:
         if isinstance(self.X, np.ndarray) and table.X.flags.f_contiguous:
             self.X, self.batch = np.asfortranarray(self.X), np.asfortranarray(self.batch)
         self.fit, self.predict, self.score = {}, {}, {}
+        self._fits, self._predictions = {}, {}
 
     def run(self, peers):
         ours = self._fit_and_predict(OURS)
@@ -59,6 +71,8 @@ class Trial:
             for name in PEERS:
                 with contextlib.suppress(NotOffered):
                     self._fit_and_predict(name)
+        self.fit = best_times(self._fits, self.fit, self.seconds)
+        self.predict = best_times(self._predictions, self.predict, self.seconds)
 
     def _fit_and_predict(self, name):
         fitter, table = FITTERS[name], self.table
@@ -68,10 +82,11 @@ class Trial:
             fitter(table._replace(n_trees=1), self.X, self.y)
         warm_up(self.batch[:300])
         warm_up(self.batch)  # many rows have a kernel of their own
-        self.fit[name], model = timed(fitter, table, self.X, self.y, seconds=self.seconds)
+        self._fits[name] = partial(fitter, table, self.X, self.y)
+        self.fit[name], model = timed(self._fits[name])
         if name == OURS:
-            first, _ = timed(model, self.batch, seconds=0)
-            second, _ = timed(model, self.batch, seconds=0)
+            first, _ = timed(partial(model, self.batch))
+            second, _ = timed(partial(model, self.batch))
             self.first_over_second = first / second
         self._time_prediction(name, model)
         metric = r2_score if table.is_regression else accuracy_score
@@ -79,7 +94,8 @@ class Trial:
         return model
 
     def _time_prediction(self, name, model):
-        self.predict[name], _ = timed(model, self.batch, seconds=self.seconds)
+        self._predictions[name] = partial(model, self.batch)
+        self.predict[name], _ = timed(self._predictions[name])
 
 
 def lead(times):
@@ -126,7 +142,7 @@ def main():
         "--peers", nargs="+", default=[*PEERS, "onnxruntime"], choices=[*PEERS, *RUNNERS]
     )
     parser.add_argument("--only", nargs="+", default=[""], help="tables whose name holds a word")
-    parser.add_argument("--seconds", type=float, default=2, help="after which no call is repeated")
+    parser.add_argument("--seconds", type=float, default=6, help="after which no round starts")
     arguments = parser.parse_args()
     sets = {
         "main": main_tables(arguments.folder),

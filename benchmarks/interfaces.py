@@ -7,6 +7,7 @@ python benchmarks/interfaces.py one-row     # only the latency of one row
 import contextlib
 import sys
 import timeit
+from functools import partial
 
 import dask
 import dask.array as da
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from distributed import Client
-from forests import timed
+from forests import best_times, timed
 from sklearn import ensemble
 from tables import classes
 
@@ -24,17 +25,20 @@ import daskforest
 CALLS = "fit", "fit with OOB", "predict 1", "predict 100", "predict 1,000,000", "apply 100,000"
 
 
+def best_time(call):
+    return best_times({"call": call}, {"call": timed(call)[0]}, seconds=2)["call"]
+
+
 def measure(module, convert, X, y):
     train, forest = convert(X), module.RandomForestClassifier
-    fit, model = timed(forest(n_jobs=-1, random_state=0).fit, train, y)
-    oob, _ = timed(forest(n_jobs=-1, random_state=0, oob_score=True).fit, train, y)
-    times = [fit, oob]
+    model, scored = (forest(n_jobs=-1, random_state=0, oob_score=oob) for oob in (False, True))
+    times = [best_time(partial(each.fit, train, y)) for each in (model, scored)]
     for method, size in (("predict", 1), ("predict", 100), ("predict", 10**6), ("apply", 10**5)):
         rows = convert(X[np.arange(size) % len(X)])
         model.set_params(n_jobs=-1 if size > 100 else 1)  # scikit-learn's best for each
         call = getattr(model, method)
         repeats = 20 if size <= 100 else 1
-        seconds, _ = timed(lambda c=call, r=rows, n=repeats: [finish(c(r)) for _ in range(n)])
+        seconds = best_time(lambda c=call, r=rows, n=repeats: [finish(c(r)) for _ in range(n)])
         times.append(seconds / repeats)
     return times
 
