@@ -26,7 +26,7 @@ DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted va
 
 # A tree's work is counted in rows x features tried x depth. A task gets at least 50 times the work
 # that scheduling it costs.
-THREAD_TASK_WORK = 20_000_000
+THREAD_TASK_WORK = 50_000_000
 CLUSTER_TASK_WORK = 120_000_000
 SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
 RANKED_IN_A_TASK = 1 << 17  # values, in about the time that it takes to schedule
