@@ -21,7 +21,7 @@ U = np.uint64
 SPAN = 16  # bytes, which cost no more to load than one field does
 _CACHE_BYTES = 2**23
 _TILE = 128  # records that are read at a time
-_FEW_RECORDS = 16
+_FEW_RECORDS = 32
 
 
 def record_width(last_offset: int) -> int:
@@ -80,17 +80,18 @@ def _read_fields(
     out: np.ndarray,
     words: np.ndarray,
 ) -> None:
-    first, stop, width = 0, 2**62, packed.shape[1]
-    if len(records) > _FEW_RECORDS:
-        first, stop = _extent(fields, wanted)
-        first = min(first, width - SPAN)
+    if len(records) <= _FEW_RECORDS:
+        _read_singly(packed, fields, wanted, records, out)
+        return
+    (first, stop), width = _extent(fields, wanted), packed.shape[1]
+    first = min(first, width - SPAN)
     for start in range(0, len(records), _TILE):
         tile = window(records, start, min(_TILE, len(records) - start))
-        if len(records) > _FEW_RECORDS and len(records) * width > _CACHE_BYTES:
+        if len(records) * width > _CACHE_BYTES:
             for record in range(U(len(tile))):  # with nothing else here, more cache misses overlap
                 prefetch(packed, tile[record] * width + first)
                 prefetch(packed, tile[record] * width + stop - 1)
-        if stop - first > SPAN * (len(wanted) - 1):
+        if stop - first > SPAN * (3 * len(wanted) // 4):
             _read_singly(packed, fields, wanted, tile, window(out, start, len(tile)))
             continue
         _transpose(packed, first, stop, tile, words)

@@ -54,20 +54,22 @@ def fit_trees(
         ends.clear()
 
     for batch in partition_all(_trees_at_once(grower, block), seeds):
-        sample, sample_ends = sampler.samples(batch, grower.sample_space)
+        sample, sample_ends = sampler.samples(batch, grower.sample_space(len(batch) * len(block)))
         sample = _reweight(recipe, block, sample)
         orders = _order_categories(recipe, block, sample, batch[0])
         rules = recipe.rules(batch[0], float(sample.weights[: sample_ends[0]].sum()))
         contexts = [TreeContext(seed, rules, sample.unit, orders) for seed in batch]
-        view, roots, done = block.view(orders, settings), root_nodes(batch), 0
-        is_small = sample_ends[0] <= grower.max_rows
-        while done < len(batch):
-            if unfinished and (grower.is_output_full() or not is_small):
+        roots = root_nodes(batch)
+        if sample_ends[0] > grower.max_rows:
+            if unfinished:
                 finish(grower.take_output())
-            if not is_small:
-                unfinished += contexts
-                finish(grow_node(grower, block, contexts[0], roots, sample))
-                break
+            unfinished += contexts
+            finish(grow_node(grower, block, contexts[0], roots, sample))
+            continue
+        view, done = block.view(orders, settings), 0
+        while done < len(batch):
+            if grower.is_output_full():
+                finish(grower.take_output())
             new_ends = grower.grow(view, rules, roots, sample, sample_ends, done)
             ends += new_ends
             unfinished += contexts[done : done + len(new_ends)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -37,6 +36,7 @@ MAX_ROWS, MAX_SHARE = 2**17, 1 / 6
 SMALL_TABLE = 300_000  # rows, for which that space is too little to be worth saving
 BATCH_ROWS = 2**18  # small trees grow several to a call, since Python holds the GIL in between
 _OUTPUT_BATCH = 2**16  # nodes or values that are worth the cost of taking them out
+_OUTPUT_TREES = 32  # or as many trees of a node a row, so that a tiny table needs little room
 
 
 class Workspace(NamedTuple):
@@ -49,6 +49,7 @@ class Workspace(NamedTuple):
     heap: np.ndarray
     out: NodeArrays
     ends: np.ndarray  # of what `out` holds
+    full_at: int  # nodes or values
 
 
 class Grower:
@@ -59,6 +60,7 @@ class Grower:
         max_rows = max_rows or _max_rows(recipe)
         self.recipe = recipe
         self.max_rows: int = max_rows
+        self._sample_space = sample_space(0)
         criterion: Any = recipe.criterion.create(settings, shape.n_outputs, max_rows)
         parts = Parts(
             criterion,
@@ -78,8 +80,9 @@ class Grower:
 
     def _set_workspace(self, parts: Parts, rows: NodeRows, n_values: int) -> None:
         n_nodes = 2 * self.max_rows + 2
-        # Unless the output is full, one more tree fits. Each tree has one more leaf than splits.
-        n_splits, n_leaves = self.max_rows + _OUTPUT_BATCH // 2, self.max_rows + _OUTPUT_BATCH
+        # Until the output is full, one more tree fits. A tree may be a lone leaf.
+        full_at = min(_OUTPUT_BATCH, _OUTPUT_TREES * self.max_rows)
+        n_splits, n_leaves = self.max_rows + full_at // 2, self.max_rows + full_at
         self.work = Workspace(
             parts,
             rows,
@@ -88,14 +91,16 @@ class Grower:
             self.recipe.width,
             buffer(n_nodes, dtype=np.int32),
             buffer(n_nodes, dtype=np.int32),
-            NodeArrays.empty([2 * n_splits, n_splits, n_leaves, n_values + _OUTPUT_BATCH]),
+            NodeArrays.empty([2 * n_splits, n_splits, n_leaves, n_values + full_at]),
             np.zeros(4, np.int64),
+            full_at,
         )
         self.run = BoundKernels(self.work)
 
-    @cached_property
-    def sample_space(self) -> SampleSpace:
-        return sample_space(max(self.recipe.shape.n_rows, BATCH_ROWS))
+    def sample_space(self, n_rows: int) -> SampleSpace:
+        if len(self._sample_space.rows) < n_rows:
+            self._sample_space = sample_space(n_rows)
+        return self._sample_space
 
     def load(self, rows: np.ndarray, weights: np.ndarray) -> int:
         """Make these the rows that the next kernel works on."""
@@ -125,7 +130,7 @@ class Grower:
         return after[first:stop].tolist()
 
     def is_output_full(self) -> bool:
-        return _is_full(self.work.ends)
+        return _is_full(self.work)
 
     def output(self) -> NodeArrays:
         return self.work.out.select([*map(slice, self.work.ends.tolist())])
@@ -192,8 +197,8 @@ def write_value(
 
 
 @step
-def _is_full(ends: np.ndarray) -> bool:
-    return ends[NODES] >= _OUTPUT_BATCH or ends[VALUES] >= _OUTPUT_BATCH
+def _is_full(work: Workspace) -> bool:
+    return work.ends[NODES] >= work.full_at or work.ends[VALUES] >= work.full_at
 
 
 def _grow_each(
@@ -209,7 +214,7 @@ def _grow_each(
     """The kernel. Returns the first tree for whose nodes or values there was no room."""
     start = ends[first - 1] if first else 0
     for tree in range(first, len(roots)):
-        if _is_full(work.ends):
+        if _is_full(work):
             return tree
         for row in range(U(ends[tree] - start)):
             work.rows.ids[0, row] = samples.rows[U(start) + row]
