@@ -63,6 +63,10 @@ def sampler_for(n, weights=None, bootstrap=True):
 
 def grow(X, y, settings, sampler=None, seed=0, max_rows=None):
     """One tree. Nodes of more than `max_rows` rows are searched in blocks."""
+    return grow_together(X, y, settings, sampler, [seed], max_rows)[0]
+
+
+def grow_together(X, y, settings, sampler, seeds, max_rows=None):
     sampler, y = sampler or sampler_for(len(y), bootstrap=False), y.reshape(len(y), -1)
     shape = TableShape(*X.shape, y.shape[1], scipy.sparse.issparse(X))
     recipe = make_recipe(sampler.sampling, settings, shape)
@@ -71,7 +75,7 @@ def grow(X, y, settings, sampler=None, seed=0, max_rows=None):
         ranks, *values = rank_columns(X)
         columns = join_columns([ranks])
     block = Block(*columns, category_codes(X, settings), recipe.criterion.encode(y, settings))
-    return fit_trees(Grower(recipe, max_rows), block, sampler, values, [seed])[0]
+    return fit_trees(Grower(recipe, max_rows), block, sampler, values, seeds)
 
 
 def trees_under_each_option():

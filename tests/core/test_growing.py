@@ -11,7 +11,14 @@ import scipy.sparse
 from daskforest.core.tree.pruning import truncate
 from daskforest.core.tree.settings import TreeSettings
 from tests import reference
-from tests.core.problems import CRITERIA, grow, problem, sampler_for, trees_under_each_option
+from tests.core.problems import (
+    CRITERIA,
+    grow,
+    grow_together,
+    problem,
+    sampler_for,
+    trees_under_each_option,
+)
 
 
 def nodes_of(tree, X, y, sample):
@@ -147,6 +154,16 @@ def test_nodes_searched_in_blocks_get_the_same_splits(criterion, seed, options):
     in_blocks, whole = grow(*arguments, max_rows=90), grow(*arguments)
     assert in_blocks == whole
     assert sys.getsizeof(in_blocks) <= sys.getsizeof(whole)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_depth": 1}, {"ccp_alpha": 1e-9}])
+def test_trees_that_fill_the_output_together_are_those_grown_alone(options):
+    """With `ccp_alpha` splits keep their values too, and a tree needs more room than it had."""
+    X, _, _, _ = problem("gini", 0, 40)
+    y, seeds, sampler = np.arange(40), range(500), sampler_for(40, bootstrap=False)
+    settings = TreeSettings("gini", max_features=1, n_classes=(40,), **options)
+    together = grow_together(X, y, settings, sampler, seeds)
+    assert together == [grow(X, y, settings, sampler, seed) for seed in seeds]
 
 
 def test_each_output_has_exact_leaf_values():
