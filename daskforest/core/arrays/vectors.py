@@ -31,7 +31,7 @@ def vectorised(start: int, stop: int) -> Iterator[slice]:
 
 @codegen.vectorised(codegen.INT32_LANES)
 def vectorised_int32(start: int, stop: int) -> Iterator[slice]:
-    """For loops over int32 arrays alone, of which a register holds twice as many."""
+    """For loops over int32 arrays alone, which take more places at a time."""
     return vectorised(start, stop)
 
 
@@ -123,7 +123,7 @@ def from_bits(bits: Vector) -> np.ndarray:
 
 @codegen.store_rows
 def store_rows(table: np.ndarray, i: slice, columns: tuple[Vector, ...]) -> None:
-    """Set rows `i` of a flat table, column by column."""
+    """Set rows `i` of a flat table of four 64-bit columns."""
     rows = np.stack(np.broadcast_arrays(*columns), axis=1)
     table[i.start * len(columns) : i.stop * len(columns)] = rows.ravel()
 

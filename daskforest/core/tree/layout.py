@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from toolz import partition_all
 
+from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import Index, kernel, step
 from daskforest.core.tree.addresses import INTEGERS, REALS, copy_integers, handle_of, read_integer
 from daskforest.core.tree.routing import ORDER, describe_orders
@@ -93,17 +94,8 @@ def _index_nodes(
             for i in range(size):
                 is_used[U(feature[i] + 1)] = True
             block.is_split = bits
-            block.is_plain = n_entries - block.n_entries == size - _count_bits(bits)
-            n_splits += _count_bits(bits)
-
-
-@step
-def _count_bits(bits: int) -> int:
-    count = 0
-    while bits:  # LLVM makes one instruction of this loop
-        bits &= bits - 1
-        count += 1
-    return count
+            block.is_plain = n_entries - block.n_entries == size - count_bits(U(bits))
+            n_splits += count_bits(U(bits))
 
 
 @step
@@ -111,7 +103,7 @@ def split_number(blocks: np.ndarray, first_block: Index, node: Index) -> Index:
     """How many splits come before the node."""
     block = blocks[U(first_block) + U(node) // U(BLOCK_NODES)]
     earlier = (1 << (np.int64(node) & BLOCK_NODES - 1)) - 1
-    return np.int64(block.n_splits) + _count_bits(block.is_split & earlier)
+    return np.int64(block.n_splits) + count_bits(U(block.is_split & earlier))
 
 
 @step

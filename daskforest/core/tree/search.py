@@ -55,6 +55,7 @@ _TINY_NODE = 2 * LANES  # rows, for which comparing all pairs beats a histogram
 _SMALL_NODE = 64  # rows, for which a bin each beats bounds
 _CACHED_BINS = 512  # for one feature, in a node that is searched in one go
 MAX_BINS = 4096
+_FEWEST_BINS = 16  # which is room for a tiny node's rows too
 _ROWS_AT_ONCE = 256  # of open bins
 _BY_ROW = BY_ORDER - 1  # in place of a shift: see `sum_all_pairs`
 
@@ -171,7 +172,7 @@ class HistogramSearch(_Arrays):
     @classmethod
     def create(cls, criterion: SumCriterion, n_rows: int) -> Self:
         n_statistics = len(criterion.totals) + 3
-        max_bins = int(np.clip(2**17 // n_statistics, _TINY_NODE, MAX_BINS))
+        max_bins = int(np.clip(2**17 // n_statistics, _FEWEST_BINS, MAX_BINS))
         n_bins = 2 * BATCH * (max_bins + 3) + 1
         n_at_once = min(_ROWS_AT_ONCE, 2 * max_bins)
         return cls(
