@@ -17,12 +17,12 @@ from daskforest.core.tree.simd import LANES, set_aside, take_splits
 from daskforest.core.tree.unpacking import Unpacked, collect, space_for_tree, unpack
 
 U = np.uint64
-GROUP = 1024  # rows that step together
+GROUP = 512  # rows that step together
 _SAMPLE = 256  # rows that show which splits are busy
 _BUSY = 16  # of them. A step costs about as much as 16 tests of a split that is busy.
 _MOST_BUSY = 4096
 _LARGE_TREE = 256  # nodes for each column; it pushes the cells out of cache, and reads them all
-_GROUPS_A_SAMPLE = 16  # rows may be sorted, so the busy splits can change
+_GROUPS_A_SAMPLE = 32  # rows may be sorted, so the busy splits can change
 
 # The lists in `walks`: rows on their way, rows at their leaves, and the rows to be walked.
 ROWS, LINKS, DONE_ROWS, DONE_LINKS, _PICKED = range(5)
@@ -65,7 +65,7 @@ def _walk_trees(
             if n_rows > GROUP and stored.n_nodes > _LARGE_TREE * len(batch.offsets):
                 for column in range(len(batch.offsets)):
                     fetch(cells, batch.offsets[column, 0], n)
-            if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n > 2 * _SAMPLE:
+            if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n >= 2 * _SAMPLE:
                 n_busy = _find_busy(tree.splits, cells, links[:_SAMPLE], least, busy)
             for row in range(len(links)):
                 walks[ROWS, row] = walks[_PICKED, row] = row

@@ -132,7 +132,7 @@ class Forest:
             return in_place
         # More rows share the cost of unpacking a tree, and fewer stay in faster caches.
         cached_rows = _BATCH_BYTES // (n_columns * X.dtype.itemsize + 8 * self.width)
-        batch_rows = max(cached_rows, int(prepared.mean_nodes), GROUP)
+        batch_rows = max(cached_rows, int(prepared.mean_nodes), 2 * GROUP)
         batch_rows = min(batch_rows, 1 + _MOST_CELLS // n_columns)
         # The costs are for one row in one tree.
         costs = {in_place: _STEP_IN_PLACE * self.mean_depth}
