@@ -276,7 +276,7 @@ def _follow_edge(visit: _Visit, path: _Path, depth: int, lanes: int) -> None:
 @step
 def _credit_leaf(visit: _Visit, path: _Path, depth: int, n_on_path: int, lanes: int) -> None:
     nodes, leaf, product = visit.nodes, path.node[U(depth)], path.product[U(depth)]
-    if_not, if_following = path.integrals[0], path.integrals[1]
+    if_not, own = path.integrals[0], path.integrals[1]
 
     # Where o = 0, (o - z) / f is -1 / (1 - t) whatever the player: one integral serves them all.
     _integrate(product, path.slope[0], len(visit.points), if_not, lanes)
@@ -284,12 +284,13 @@ def _credit_leaf(visit: _Visit, path: _Path, depth: int, n_on_path: int, lanes: 
         player = path.on_path[place]
         edge = path.last_edge[player]
         follows = path.follows[edge]
-        _integrate(product, path.slope[edge], len(visit.points), if_following, lanes)
+        _integrate(product, path.slope[edge], len(visit.points), own, lanes)
+        for row in range(lanes):  # LLVM would make a slow gather of a choice between the two
+            own[row] = follows[row] * own[row] + (1 - follows[row]) * if_not[row]
         for entry in range(U(nodes.first_entry[leaf]), U(nodes.first_entry[leaf + U(1)])):
             total, value = visit.totals[player, nodes.value_column[entry]], nodes.value[entry]
             for row in range(lanes):
-                following, not_following = if_following[row], if_not[row]
-                total[row] += value * (following if follows[row] else not_following)
+                total[row] += value * own[row]
 
 
 @step

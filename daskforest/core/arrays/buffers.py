@@ -33,8 +33,7 @@ def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
 def uncleared(lengths: Sequence[int], dtypes: Sequence[DTypeLike]) -> list[np.ndarray]:
     """Arrays for a kernel that writes before it reads.
 
-    They share huge pages if they need only a few. One costs as much as 30 of the 512 page faults
-    that it saves, which are a tenth of a small table's fit.
+    They share huge pages if they need only a few: each saves up to 512 page faults.
     """
     pairs = [*zip(lengths, dtypes, strict=True)]
     sizes = [length * np.dtype(dtype).itemsize + 63 & -64 for length, dtype in pairs]
