@@ -87,7 +87,9 @@ def test_many_groups_and_batches_change_nothing(as_table, each_walk):
     forest = Forest([plain, with_order(other), plain])
     assert forest.trees[0].n_nodes > 2 * unpacking._CHUNK
     X = awkward_features(np.random.default_rng(9), 3 * batch_predictor.GROUP + 5)
-    X[:4000] = np.nan_to_num(X[:4000])  # only the last batch has missing values
+    first = slice(2 * batch_predictor.GROUP)
+    X[first] = np.nan_to_num(X[first])  # only the last batch has missing values
+    assert np.isnan(X).any()
     expected = sum(tree.node_values()[reference.leaves(tree, X)] for tree in forest.trees) / 3
     np.testing.assert_array_equal(forest.predict(as_table(X)), expected)
 
