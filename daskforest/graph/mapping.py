@@ -16,7 +16,7 @@ from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
 from daskforest.graph.progress import Progress
 from daskforest.graph.runner import run_on_threads
 from daskforest.graph.sending import for_walking, kept_beside, kept_on_cluster, within_graph
-from daskforest.graph.tasks import share, tasks
+from daskforest.graph.tasks import even_bounds, share, tasks
 from daskforest.storage.forest import BATCH_BYTES, batches, size_of
 
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
@@ -100,7 +100,7 @@ def _walk_on_threads(
             return walk(trees, features, so_far)
         empty = walk_rows(0, 0)  # also builds the layout that the threads share
         result = np.empty((n_rows, *empty.shape[1:]), empty.dtype)
-        bounds = [n_rows * number // n_tasks for number in range(n_tasks + 1)]
+        bounds = even_bounds(n_rows, n_tasks)
         run_on_threads(tasks("predict", fill, pairwise(bounds)), n_threads, progress.advance)
         return result
 

@@ -16,6 +16,7 @@ from daskforest.core.jit import Index, kernel, read_only, step
 from daskforest.core.tree.batch_predictor import (
     DONE_LINKS,
     DONE_ROWS,
+    GROUP,
     LINKS,
     ROWS,
     descend,
@@ -28,7 +29,6 @@ from daskforest.core.tree.unpacking import Unpacked, space_for_tree, unpack
 
 U = np.uint64
 TILE_CELLS = 1 << 20
-GROUP = 512  # rows that stay in cache for all the sets
 ROOT_LINK, UNTESTED = 1, np.iinfo(np.int32).max
 
 

@@ -104,14 +104,14 @@ def sum_shap_values(
 
     `players` numbers the features. Those with one number are known or unknown together.
     """
-    n_rows, n_players = X.shape[0], players[players.argmax()] + 1  # quicker than `max`
+    n_rows, n_players = X.shape[0], int(players[players.argmax()]) + 1  # quicker than `max`
     values = np.zeros((n_rows, n_players, forest.width)) if so_far is None else so_far.copy()
     keep = n_rows < FEW_ROWS or sys.getsizeof(forest) < SMALL_FOREST
     most_rows = max(1, SCRATCH_VALUES // (X.shape[1] * forest.width))
     for start in range(0, n_rows, most_rows):
         rows = X[start : start + most_rows]
         dense = rows if isinstance(rows, np.ndarray) else rows.toarray()
-        for explainer in _explainers(forest, players, keep):
+        for explainer in _explainers(forest, players, n_players, keep):
             explainer.add(dense, values[start : start + most_rows])
     return values
 
@@ -128,10 +128,11 @@ def mean_leaf_value(tree: Tree) -> np.ndarray:
     return np.bincount(tree.value_column, tree.value * shares.repeat(tree.value_count), tree.width)
 
 
-def _explainers(forest: Forest, players: np.ndarray, keep: bool) -> Iterable[_Explainer]:
+def _explainers(
+    forest: Forest, players: np.ndarray, n_players: int, keep: bool
+) -> Iterable[_Explainer]:
     if kept := _kept.get(forest):
         return kept
-    n_players = int(players.max()) + 1
     made = (_Explainer(_batch(trees, n_players), players) for trees in in_batches(forest.trees))
     return _kept.setdefault(forest, list(made)) if keep else made
 

@@ -22,13 +22,13 @@ class Destinations(NamedTuple):
 
 
 @step
-def _scatter_together(how: tuple, to: Destinations, n_copies: int) -> None:
+def _scatter_together(how: tuple, to: Destinations) -> None:
     """The copies of an item do not wait on each other, as the items of a copy may."""
     fetch, add, source, sums = how
     first_item = U(np.uint32(to.items[0]))
     for i in range(U(to.n)):
         amount = fetch(source, first_item + i)
-        for copy in range(U(n_copies)):
+        for copy in range(U(to.n_copies)):
             add(sums, np.uint32(to.offsets[copy, i]), amount)
 
 
@@ -64,7 +64,7 @@ def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) 
     elif to.n_copies == 4:
         _scatter_few(how, to, 4)
     else:
-        _scatter_together(how, to, to.n_copies)
+        _scatter_together(how, to)
 
 
 @step
