@@ -27,15 +27,24 @@ def edges_of(statistic: np.ndarray, bins: slice) -> Edges:
 
 
 @step
+def _greater_gain(
+    criterion: SumCriterion, a: tuple, b: tuple, total: float, weight: float
+) -> np.ndarray:
+    """At two corners (s, w), over a common divisor."""
+    under_a, under_b = criterion.divisor(a[1], weight), criterion.divisor(b[1], weight)
+    at_a = criterion.gain(a[0], a[1], total, weight) * under_b
+    at_b = criterion.gain(b[0], b[1], total, weight) * under_a
+    return maximum(at_a, at_b) / (under_a * under_b)
+
+
+@step
 def class_bound(
     criterion: SumCriterion, s: Edges, w: Edges, total: float, weight: float
 ) -> np.ndarray:
     """No threshold beats moving just this class's rows left, or just the others."""
     own = s.after - s.before
-    return maximum(
-        criterion.gain(s.after, w.before + own, total, weight),
-        criterion.gain(s.before, w.after - own, total, weight),
-    )
+    these, others = (s.after, w.before + own), (s.before, w.after - own)
+    return _greater_gain(criterion, these, others, total, weight)
 
 
 class Spread(NamedTuple):
@@ -58,12 +67,10 @@ def number_bound(
     below = above - (s.after - s.before) + in_bin * centre
     at_top = minimum(above * (1.0 / (top - centre)), in_bin)
     at_zero = minimum(below * (1.0 / centre), in_bin)
-    from_before = maximum(
-        criterion.gain(s.before + at_top * top, w.before + at_top, total, weight),
-        criterion.gain(s.before, w.before + at_zero, total, weight),
+    top_first = s.before + at_top * top, w.before + at_top
+    top_last = s.after - at_top * top, w.after - at_top
+    zero_first, zero_last = (s.before, w.before + at_zero), (s.after, w.after - at_zero)
+    return maximum(
+        _greater_gain(criterion, top_first, zero_first, total, weight),
+        _greater_gain(criterion, top_last, zero_last, total, weight),
     )
-    from_after = maximum(
-        criterion.gain(s.after - at_top * top, w.after - at_top, total, weight),
-        criterion.gain(s.after, w.after - at_zero, total, weight),
-    )
-    return maximum(from_before, from_after)

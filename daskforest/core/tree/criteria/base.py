@@ -89,13 +89,17 @@ class SumCriterion(Criterion):
         raise NotImplementedError
 
     def gain(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
-        """The rise in one sum's terms if (s, w) goes left, times the node's weight."""
+        """The rise in one sum's terms if (s, w) goes left, times `weight` and `divisor`."""
         sides = self.term(s, w) + self.term(total - s, weight - w)
         return maximum(sides - self.term(total, weight), 0.0) * weight
 
+    def divisor(self, w: Vector, weight: float) -> Vector:
+        """What `gain` is still to be divided by. Division is slow, so bounds share it."""
+        return 1.0
+
     def score(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
-        """`gain`, or FORBIDDEN where the criterion is not defined."""
-        return self.gain(s, w, total, weight)
+        """`gain` over `divisor`, or FORBIDDEN where the criterion is not defined."""
+        return self.gain(s, w, total, weight) / self.divisor(w, weight)
 
     def restrict(
         self, stats: NodeStats, scores: np.ndarray, left: np.ndarray, at: slice
@@ -150,7 +154,10 @@ class Squares(SumCriterion):
     def gain(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
         # Rearranged so that it does not cancel, and so that mirrored splits tie exactly.
         excess = s * (weight - w) - (total - s) * w
-        return excess * excess / maximum(w * (weight - w), TINY)
+        return excess * excess  # type: ignore[return-value]
+
+    def divisor(self, w: Vector, weight: float) -> Vector:
+        return maximum(w * (weight - w), TINY)
 
     def slack(self, weight: float, top: float) -> float:
         return 1e-13 * (weight * top) ** 2
