@@ -1,7 +1,7 @@
 """The replicated plan: the ranked table is one key, and a bootstrap and its tree are one task."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any
@@ -88,7 +88,8 @@ class ReplicatedPlan:
 def _table_in_place(data: Dataset, rows: Rows, recipe: Recipe) -> TrainingTable:
     pairs = rank_whole(data, rows.X) if recipe.splitter.is_ranked else []
     labels, values = [with_codes(rows, recipe.settings)], [values for _, values in pairs]
-    return _make_table(recipe, Inputs(pairs) or Inputs([rows]), labels, values)
+    table = _make_table(recipe, Inputs(pairs) or Inputs([rows]), labels, values)
+    return replace(table, block=table.block.with_columns())  # on a cluster it would have to travel
 
 
 def _make_table(

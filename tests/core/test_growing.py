@@ -156,6 +156,16 @@ def test_nodes_searched_in_blocks_get_the_same_splits(criterion, seed, options):
     assert sys.getsizeof(in_blocks) <= sys.getsizeof(whole)
 
 
+@pytest.mark.parametrize("random_splits", [False, True])
+@pytest.mark.parametrize("max_rows", [None, 20_000])
+def test_a_copy_by_column_changes_no_tree(random_splits, max_rows):
+    """So many rows give ranks of one, two and three bytes, and an odd number needs padding."""
+    X, y, _, _ = problem("squared_error", 1, 70_001)
+    settings = TreeSettings("squared_error", 9, max_depth=6, random_splits=random_splits)
+    arguments = X, y, settings, None, [0], max_rows
+    assert grow_together(*arguments, by_column=True) == grow_together(*arguments)
+
+
 @pytest.mark.parametrize("options", [{}, {"max_depth": 1}, {"ccp_alpha": 1e-9}])
 def test_trees_that_fill_the_output_together_are_those_grown_alone(options):
     """With `ccp_alpha` splits keep their values too, and a tree needs more room than it had."""

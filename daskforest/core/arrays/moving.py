@@ -19,6 +19,21 @@ def take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None
     out[:n] = values[index[:n]]
 
 
+def _take_many(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
+    for i in range(U(0), U(n & -4), U(4)):
+        a, b, c, d = index[i], index[i + U(1)], index[i + U(2)], index[i + U(3)]
+        out[i], out[i + U(1)] = values[U(a)], values[U(b)]
+        out[i + U(2)], out[i + U(3)] = values[U(c)], values[U(d)]
+    for i in range(U(n & -4), U(n)):
+        out[i] = values[U(index[i])]
+
+
+@compiled_as(_take_many)
+def take_many(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
+    """`take`, unrolled."""
+    take(values, index, n, out)
+
+
 def _put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
     for i in range(U(n)):
         out[U(index[i])] = values[i]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.jit import read_only
+from daskforest.core.tree.by_column import ByColumn, copy_by_column
 from daskforest.core.tree.categories import CategoryOrders, Orders, flatten_orders
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import SPARSE_ZERO, DenseRanks, DenseValues, SparseColumns, Table
@@ -26,6 +27,7 @@ class Block:
     fields: np.ndarray | None  # None unless X holds ranks
     codes: np.ndarray  # of the categorical features that trees may order
     y: np.ndarray  # targets x rows, as the criterion encodes them
+    by_column: ByColumn | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -36,6 +38,11 @@ class Block:
     def view(self, orders: Orders, settings: TreeSettings) -> BlockView:
         flat = flatten_orders(orders, self.codes, settings, is_ranked=self.fields is not None)
         return BlockView(self._table(), flat, read_only(self.y))
+
+    def with_columns(self) -> Block:
+        if not isinstance(self.X, np.ndarray):
+            return self
+        return replace(self, by_column=copy_by_column(self.X, self.fields))
 
     def take(self, rows: np.ndarray) -> Block:
         X = self.X.take(rows, axis=0) if isinstance(self.X, np.ndarray) else self.X[rows]
@@ -51,9 +58,10 @@ class Block:
             starts, rows = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
             zero = 0.0 if self.fields is None else SPARSE_ZERO
             return SparseColumns(read_only(starts), read_only(rows), read_only(X.data), zero)
+        by_column = self.by_column or ByColumn.empty(X.dtype)
         if self.fields is None:
-            return DenseValues(read_only(X))
-        return DenseRanks(read_only(X), read_only(self.fields))
+            return DenseValues(read_only(X), by_column)
+        return DenseRanks(read_only(X), read_only(self.fields), by_column)
 
 
 def join_blocks(blocks: Sequence[Block]) -> Block:

@@ -10,6 +10,7 @@ from daskforest.core.arrays.moving import put, take_columns
 from daskforest.core.arrays.ordering import intersect
 from daskforest.core.arrays.vectors import fill
 from daskforest.core.jit import compiled_methods
+from daskforest.core.tree.by_column import ByColumn, take_ranks, take_values
 
 BATCH = 8  # features that are read and searched together
 NO_RANK = 2**31 - 1  # above every rank
@@ -52,12 +53,16 @@ class _Dense:
 class _Ranks(NamedTuple):
     packed: np.ndarray  # each row's ranks side by side, 1 to 4 bytes each
     fields: np.ndarray
+    by_column: ByColumn
 
 
 @compiled_methods
 class DenseRanks(_Dense, _Ranks):
     def read(self, features: np.ndarray, rows: np.ndarray, in_full: bool, out: Columns) -> None:
-        read_fields(self.packed, self.fields, features, rows, out.values, out.scratch)
+        if len(rows) >= self.by_column.least_rows:
+            take_ranks(self.by_column, self.fields, features, rows, out.values)
+        else:
+            read_fields(self.packed, self.fields, features, rows, out.values, out.scratch)
         fill(out.n_entries, 0, BATCH, len(rows))
 
     def missing_rank(self, feature: int) -> int:
@@ -66,12 +71,16 @@ class DenseRanks(_Dense, _Ranks):
 
 class _Values(NamedTuple):
     X: np.ndarray
+    by_column: ByColumn
 
 
 @compiled_methods
 class DenseValues(_Dense, _Values):
     def read(self, features: np.ndarray, rows: np.ndarray, in_full: bool, out: Columns) -> None:
-        take_columns(self.X, features, rows, out.values)
+        if len(rows) >= self.by_column.least_rows:
+            take_values(self.by_column, features, rows, out.values)
+        else:
+            take_columns(self.X, features, rows, out.values)
         fill(out.n_entries, 0, BATCH, len(rows))
 
     def missing_rank(self, feature: int) -> int:
