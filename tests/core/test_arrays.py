@@ -106,9 +106,10 @@ def test_gathers_and_scatters():
         moving.take(values, index, n, out[0])
         moving.put(values, index, n, out[1])
         moving.take_columns(matrix, index[:1], index[:n], out[2:])
+        moving.take_many(values, index, n, out[3])
 
     def arguments(rng, n):
-        matrix, out = rng.integers(99, size=(n, n)), buffer(3, n, dtype=np.int32)
+        matrix, out = rng.integers(99, size=(n, n)), buffer(4, n, dtype=np.int32)
         return keys(rng, n), padded(rng.permutation(n), np.uint32), matrix, n, out
 
     assert_alike(move, arguments)
@@ -148,7 +149,7 @@ def test_partition_stays_inside_its_span(limit, dtype):
 
 def test_sorting_and_finding():
     def order(values, n, space, out):
-        ordering.count_smaller(values, n, out[0])
+        ordering.count_smaller(values, n, 5, 3, out[0])
         first = ordering.first_equal(values, values[n // 2])
         ordering.sort(values, out[1], n, space)
         return first, ordering.last_at_most(values, n, 400), ordering.count_bits(np.uint64(n))

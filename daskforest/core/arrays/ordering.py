@@ -35,13 +35,16 @@ def first_equal(values: np.ndarray, value: float) -> int:
 
 
 @step
-def count_smaller(keys: np.ndarray, n: int, out: np.ndarray) -> None:
-    """For each of n keys, how many of them are smaller, by comparing all pairs."""
+def count_smaller(keys: np.ndarray, n: int, start: int, unit: int, out: np.ndarray) -> None:
+    """For each of n keys, `start` and a `unit` for each smaller one, by comparing all pairs."""
+    one, none = np.int32(unit), np.int32(0)
     for i in vectorised_int32(0, n):
-        ours, counts = keys[i], broadcast(np.int32(0))
-        for other in range(U(n)):
-            counts = counts + where(ours > keys[other], np.int32(1), np.int32(0))
-        out[i] = counts
+        ours, even = keys[i], broadcast(np.int32(start))
+        odd = where(ours > keys[0], np.int32(unit * (n & 1)), none)
+        for other in range(U(n & 1), U(n), U(2)):
+            even = even + where(ours > keys[other], one, none)
+            odd = odd + where(ours > keys[other + U(1)], one, none)
+        out[i] = even + odd
 
 
 def sorting_space(n: int) -> np.ndarray:
@@ -56,7 +59,7 @@ def _radix_sort(keys: np.ndarray, items: np.ndarray, n: int, space: np.ndarray) 
     places, ends, shift = space[2], space[3], 0
     while (high - low) >> shift:
         if n <= _FEW:
-            count_smaller(keys, n, places)
+            count_smaller(keys, n, 0, 1, places)
             for i in range(U(n)):
                 ends[i] = i
             shift = 32

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.intrinsics import add_four, cumulate_four, load_four
+from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import compiled_as, step, subroutine
 
 U = np.uint64
@@ -22,22 +23,11 @@ class Destinations(NamedTuple):
 
 
 @step
-def _scatter_together(how: tuple, to: Destinations) -> None:
-    """The copies of an item do not wait on each other, as the items of a copy may."""
+def _scatter_together(how: tuple, to: Destinations, first: int, n_copies: int) -> None:
+    """For a constant 2, 3 or 4 copies, which do not wait on each other as a copy's items may."""
     fetch, add, source, sums = how
-    first_item = U(np.uint32(to.items[0]))
-    for i in range(U(to.n)):
-        amount = fetch(source, first_item + i)
-        for copy in range(U(to.n_copies)):
-            add(sums, np.uint32(to.offsets[copy, i]), amount)
-
-
-@step
-def _scatter_few(how: tuple, to: Destinations, n_copies: int) -> None:
-    """`_scatter_together`, unrolled for a constant 2, 3 or 4."""
-    fetch, add, source, sums = how
-    a, b = to.offsets[0], to.offsets[1]
-    c, d = to.offsets[2 * (n_copies > 2)], to.offsets[3 * (n_copies > 3)]
+    a, b = to.offsets[U(first)], to.offsets[U(first + 1)]
+    c, d = to.offsets[U(first + 2 * (n_copies > 2))], to.offsets[U(first + 3 * (n_copies > 3))]
     first_item = U(np.uint32(to.items[0]))
     for i in range(U(to.n)):
         amount = fetch(source, first_item + i)
@@ -53,18 +43,23 @@ def _scatter_few(how: tuple, to: Destinations, n_copies: int) -> None:
 @subroutine
 def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) -> None:
     fetch, add, source, sums = how
-    if to.n_copies == 1 or not to.are_consecutive:
-        for copy in range(U(to.n_copies)):
+    copy = 0
+    while copy < to.n_copies:
+        n_left = to.n_copies - copy
+        if n_left == 1 or not to.are_consecutive:
             for i in range(U(to.n)):
-                add(sums, np.uint32(to.offsets[copy, i]), fetch(source, U(np.uint32(to.items[i]))))
-    elif to.n_copies == 2:
-        _scatter_few(how, to, 2)
-    elif to.n_copies == 3:
-        _scatter_few(how, to, 3)
-    elif to.n_copies == 4:
-        _scatter_few(how, to, 4)
-    else:
-        _scatter_together(how, to)
+                item = U(np.uint32(to.items[i]))
+                add(sums, np.uint32(to.offsets[U(copy), i]), fetch(source, item))
+            copy += 1
+        elif n_left == 2:
+            _scatter_together(how, to, copy, 2)
+            copy += 2
+        elif n_left == 4 or n_left > 6:
+            _scatter_together(how, to, copy, 4)
+            copy += 4
+        else:
+            _scatter_together(how, to, copy, 3)
+            copy += 3
 
 
 @step
@@ -91,7 +86,7 @@ def _fetch_pair(source: tuple, item: int) -> tuple:
 
 @step
 def _add_in_column(sums: np.ndarray, at: int, pair: tuple) -> None:
-    sums[U(at) + U(pair[0])] += pair[1]
+    window(sums, pair[0], len(sums))[U(at)] += pair[1]  # the copies share this address
 
 
 def _add_in_columns(

@@ -103,13 +103,18 @@ class Code:
         return vectors
 
     def transpose_four(self, vectors: Sequence) -> list:
-        """Four vectors of four 64-bit numbers."""
+        """From four columns of four or eight 64-bit numbers, their rows end to end."""
         a, b, c, d = vectors
-        pairs = [
-            (self.shuffle(a, b, lanes), self.shuffle(c, d, lanes))
-            for lanes in ([0, 4, 2, 6], [1, 5, 3, 7])
+        n = a.type.count
+        pairs = []
+        for rows in ([0, 2], [1, 3]) if n == 4 else ([0, 1, 4, 5], [2, 3, 6, 7]):
+            lanes = [row + at for row in rows for at in (0, n)]
+            pairs.append((self.shuffle(a, b, lanes), self.shuffle(c, d, lanes)))
+        halves = [
+            [pair + at for pair in range(start, start + n // 2, 2) for at in (0, 1, n, n + 1)]
+            for start in (0, n // 2)
         ]
-        return [self.shuffle(*two, at) for at in ([0, 1, 4, 5], [2, 3, 6, 7]) for two in pairs]
+        return [self.shuffle(*two, lanes) for lanes in halves for two in pairs]
 
     def run(self, number: int) -> list:
         return [self.builder.extract_value(self.args[number], field) for field in (0, 1)]
@@ -360,8 +365,6 @@ def view(dtype: type) -> Callable:
 def store_rows(code: Code) -> None:
     pairs = zip(cgutils.unpack_tuple(code.builder, code.args[2]), code.kinds[2], strict=True)
     parts = [code.convert(*pair, _loaded(*code.kinds[:2])) for pair in pairs]
-    start, rows = code.builder.mul(code.run(1)[0], I64(len(parts))), []
-    for at in range(0, LANES, 4):
-        rows += code.transpose_four([code.shuffle(p, p, [*range(at, at + 4)]) for p in parts])
-    for number, row in enumerate(rows):
-        code.store(0, code.builder.add(start, I64(number * len(parts))), row)
+    start = code.builder.mul(code.run(1)[0], I64(len(parts)))
+    for number, rows in enumerate(code.transpose_four(parts)):
+        code.store(0, code.builder.add(start, I64(number * LANES)), rows)

@@ -56,6 +56,7 @@ DRAWN = record_type(
     top_bin="i4",
     origin="i4",  # see `histogram.bin_of`
     shift="i4",
+    offsets_row="i4",  # of its histogram
     threshold="f8",  # a random splitter's
 )
 

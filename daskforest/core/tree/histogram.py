@@ -29,6 +29,7 @@ U = np.uint64
 BY_ORDER = -1  # in place of a shift: a row's bin is the number of rows that rank below it
 _TILE = 1024  # rows whose bins stay in the fastest cache
 _FEW_SPARSE_RANKS = 8
+_FEW_STATISTICS = 8
 
 
 class Histogram(NamedTuple):
@@ -89,15 +90,20 @@ def _find_offsets(
     drawn: Record, ranks: np.ndarray, start: int, n: int, width: int, out: np.ndarray
 ) -> None:
     if drawn.shift == BY_ORDER:
-        count_smaller(ranks, n, out)
-        for i in vectorised_int32(0, n):
-            out[i] = (out[i] + drawn.first_bin) * width
+        count_smaller(ranks, n, drawn.first_bin * width, width, out)
     elif drawn.is_exact:
         for i in vectorised_int32(0, n):
             out[i] = (ranks[shifted(i, start)] + (drawn.first_bin - drawn.low)) * width
     else:
         for i in vectorised_int32(0, n):
             out[i] = bin_of(drawn, ranks[shifted(i, start)]) * width
+
+
+@step
+def _has_one_threshold(drawn: Record, stats: NodeStats, is_sparse: bool) -> bool:
+    """If so, its first bin is summed under a mask, which is quicker than scattering rows. Its
+    second, after which nothing is scored, is left empty."""
+    return not is_sparse and drawn.high - drawn.low == 1 and stats.width <= _FEW_STATISTICS
 
 
 @step
@@ -111,21 +117,25 @@ def add_to_histogram(
     histogram: Histogram,
 ) -> None:
     """Add each row to its bin in each drawn feature. Sparse zeros are left to `cumulate_bins`."""
-    columns = space.columns
+    columns, (sums, offsets) = space.columns, histogram
     together = 1 if is_sparse else len(drawn)  # dense features share their list of rows
     for first in range(0, len(drawn), together):
         column = U(drawn[U(first)].column)
         items = columns.entry_rows[column] if is_sparse else columns.counting
         for start in range(0, columns.n_entries[column], _TILE):
             n = min(_TILE, columns.n_entries[column] - start)
+            n_copies = 0
             for j in range(U(together)):
                 one = drawn[U(first) + j]
                 ranks = space.ranks[U(one.slot)]
-                _find_offsets(one, ranks, start, n, stats.width, histogram.offsets[j])
-            to = Destinations(
-                histogram.offsets, together, window(items, start, n), n, not is_sparse
-            )
-            criterion.add_rows(stats, rows, to, histogram.sums)
+                if not _has_one_threshold(one, stats, is_sparse):
+                    _find_offsets(one, ranks, start, n, stats.width, offsets[U(n_copies)])
+                    one.offsets_row, n_copies = n_copies, n_copies + 1
+                elif start == 0:
+                    bins = window(sums, one.first_bin * stats.width, 2 * stats.width)
+                    criterion.add_up_to(stats, rows, ranks, one.low, bins)
+            to = Destinations(offsets, n_copies, window(items, start, n), n, not is_sparse)
+            criterion.add_rows(stats, rows, to, sums)
 
 
 @step
@@ -144,7 +154,9 @@ def cumulate_bins(
         n_bins += one.n_bins
         for column in range(width):
             total = np.int64(criterion.totals[U(stats.first_in_bin) + column])
-            if is_sparse:
+            if _has_one_threshold(one, stats, is_sparse):
+                total = sums[U(one.first_bin) * width + column]
+            elif is_sparse:
                 zeros = total
                 for bin_ in range(U(one.first_bin), U(n_bins)):
                     zeros -= sums[bin_ * width + column]

@@ -260,7 +260,9 @@ class HistogramSearch(_Arrays):
             if len(problem.rules.signs):
                 at = one.first_bin + first_equal(ours, rank)
         elif one.shift == BY_ORDER:
-            rank = ours[first_equal(self.histogram.offsets[winner], at * problem.stats.width)]
+            rank = ours[
+                first_equal(self.histogram.offsets[U(one.offsets_row)], at * problem.stats.width)
+            ]
         else:
             rank = last_rank_in(one, at)
         _offer_at(problem, one, score, rank, self.left, at)

@@ -126,6 +126,12 @@ class SumCriterion(Criterion):
         """Add tabulated rows to bins of a flat histogram."""
         raise NotImplementedError
 
+    def add_up_to(
+        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, rank: int, sums: np.ndarray
+    ) -> None:
+        """Add the tabulated rows that rank no higher to one bin, but for what only bounds need."""
+        raise NotImplementedError
+
     def sum_left(
         self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
     ) -> None:

@@ -23,6 +23,7 @@ from daskforest.core.tree.bounds import class_bound, edges_of
 from daskforest.core.tree.criteria.base import Logarithms, Squares, SumCriterion
 from daskforest.core.tree.nodes import FIRST_SUM, ROWS, WEIGHT, NodeRows, NodeStats
 from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.table import NO_RANK
 
 U = np.uint64
 _LABELS = np.arange(8)
@@ -126,6 +127,24 @@ class ClassCriterion(_Arrays, SumCriterion):
             add_in_columns(to, self.columns[output], rows.weights, sums)
         if self.counts_rows:
             add_in_columns(to, self.zeros, self.ones, sums)
+
+    def add_up_to(
+        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, rank: int, sums: np.ndarray
+    ) -> None:
+        for column in range(0, stats.width, 2):  # a surplus column matches no row
+            first = second = broadcast(0)
+            for output in range(U(len(self.columns))):
+                for i in vectorised(0, len(rows.ids)):
+                    weights = where(within(i, ranks[i], NO_RANK) <= rank, rows.weights[i], 0)
+                    first = first + where(self.columns[output][i] == column, weights, 0)
+                    second = second + where(self.columns[output][i] == column + 1, weights, 0)
+            sums[U(column)] += total(first)
+            sums[U(column + 1)] += total(second)
+        if self.counts_rows:
+            counts = broadcast(0)
+            for i in vectorised(0, len(rows.ids)):
+                counts = counts + where(within(i, ranks[i], NO_RANK) <= rank, 1, 0)
+            sums[ROWS] += total(counts)
 
     def sum_left(
         self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice

@@ -34,6 +34,7 @@ from daskforest.core.tree.criteria.base import Logarithms, Squares, SumCriterion
 from daskforest.core.tree.nodes import FIRST_SUM, ROWS, WEIGHT, NodeRows, NodeStats
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.stopping import FORBIDDEN
+from daskforest.core.tree.table import NO_RANK
 
 U = np.uint64
 LOW, HIGH, MOMENT, MASS = range(4)  # an output's summary; the moment need only be rough
@@ -62,6 +63,7 @@ class _Arrays(NamedTuple):
     summary: np.ndarray  # by output
     totals: np.ndarray
     amounts: np.ndarray  # by output: each row's four statistics in turn
+    scaled: np.ndarray  # by output: the third of those alone
     tops: np.ndarray  # by output, scaled
     centres: np.ndarray
 
@@ -74,6 +76,7 @@ class NumberCriterion(_Arrays, SumCriterion):
             summary=np.zeros((n_outputs, 4)),
             totals=np.zeros(_STATISTICS * n_outputs),
             amounts=buffer(n_outputs, _STATISTICS * n_rows, dtype=np.int64),
+            scaled=buffer(n_outputs, n_rows, dtype=np.int64),
             tops=np.zeros(n_outputs),
             centres=np.zeros(n_outputs),
         )
@@ -134,6 +137,7 @@ class NumberCriterion(_Arrays, SumCriterion):
                 s = within(i, to_int(w * ((y[i] - origin) * stats.scale)), 0)
                 above = maximum(s - to_int(w * centre), 0)
                 store_rows(self.amounts[output], i, (1, rows.weights[i], s, above))
+                self.scaled[output][i] = s
                 sums, sums_above = sums + s, sums_above + above
             self.totals[U(_STATISTICS) * output + U(FIRST_SUM)] += total(sums)
             self.totals[U(_STATISTICS) * output + U(FIRST_SUM + 1)] += total(sums_above)
@@ -145,11 +149,26 @@ class NumberCriterion(_Arrays, SumCriterion):
             first = _STATISTICS * output
             add_fours(to, self.amounts[U(output)], window(sums, first, len(sums) - first))
 
+    def add_up_to(
+        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, rank: int, sums: np.ndarray
+    ) -> None:
+        for output in range(U(len(self.summary))):
+            counts = w = s = broadcast(0)
+            for i in vectorised(0, len(rows.ids)):
+                goes_left = within(i, ranks[i], NO_RANK) <= rank
+                counts = counts + where(goes_left, 1, 0)
+                w = w + where(goes_left, rows.weights[i], 0)
+                s = s + where(goes_left, self.scaled[output][i], 0)
+            first = U(_STATISTICS) * output
+            sums[first + U(ROWS)] += total(counts)
+            sums[first + U(WEIGHT)] += total(w)
+            sums[first + U(FIRST_SUM)] += total(s)
+
     def sum_left(
         self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
     ) -> None:
         for output in range(U(len(self.summary))):
-            amounts = self.amounts[output]
+            scaled = self.scaled[output]
             for i in vectorised(at.start, at.stop):
                 thresholds = ranks[shifted(i, -at.start)]
                 counts = w = s = broadcast(0)
@@ -157,7 +176,7 @@ class NumberCriterion(_Arrays, SumCriterion):
                     goes_left = thresholds >= ranks[row]
                     counts = counts + where(goes_left, 1, 0)
                     w = w + where(goes_left, rows.weights[row], 0)
-                    s = s + where(goes_left, amounts[U(_STATISTICS) * row + U(FIRST_SUM)], 0)
+                    s = s + where(goes_left, scaled[row], 0)
                 left[ROWS][i], left[WEIGHT][i] = to_float(counts), to_float(w)
                 left[U(_STATISTICS) * output + U(FIRST_SUM)][i] = to_float(s)
 

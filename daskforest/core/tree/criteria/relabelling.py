@@ -99,6 +99,11 @@ class RelabellingCriterion(_Arrays, Squares):
     ) -> None:
         self.squares.add_rows(stats, rows, to, sums)
 
+    def add_up_to(
+        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, rank: int, sums: np.ndarray
+    ) -> None:
+        self.squares.add_up_to(stats, rows, ranks, rank, sums)
+
     def sum_left(
         self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
     ) -> None:
