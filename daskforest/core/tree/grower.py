@@ -20,6 +20,7 @@ from daskforest.core.tree.node_arrays import (
     NodeArrays,
     order_breadth_first,
     write_nodes,
+    writing_space,
 )
 from daskforest.core.tree.nodes import NODE, NodeRows, NodeStats, Record
 from daskforest.core.tree.partition import note_split
@@ -47,6 +48,7 @@ class Workspace(NamedTuple):
     width: int
     pending: np.ndarray
     heap: np.ndarray
+    writing: np.ndarray
     out: NodeArrays
     ends: np.ndarray  # of what `out` holds
     full_at: int  # nodes or values
@@ -91,6 +93,7 @@ class Grower:
             self.recipe.width,
             buffer(n_nodes, dtype=np.int32),
             buffer(n_nodes, dtype=np.int32),
+            writing_space(),
             NodeArrays.empty([2 * n_splits, n_splits, n_leaves, n_values + full_at]),
             np.zeros(4, np.int64),
             full_at,
@@ -280,5 +283,6 @@ def grow_tree(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit:
     if work.ends[VALUES] + n_values >= len(work.out.value):
         return False
     order = window(pending, 0, order_breadth_first(window(nodes, 0, n_nodes), work.heap, pending))
-    write_nodes(nodes, work.entries, order, unit, rules.keeps_split_values, work.out, work.ends)
+    with_values = rules.keeps_split_values
+    write_nodes(nodes, work.entries, order, unit, with_values, work.out, work.ends, work.writing)
     return True

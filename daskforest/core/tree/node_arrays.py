@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskforest.core.arrays.buffers import uncleared
+from daskforest.core.arrays.buffers import buffer, uncleared
 from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import step
 from daskforest.core.tree.leaves import Entries
@@ -35,8 +35,8 @@ class NodeArrays(NamedTuple):
 
     @classmethod
     def empty(cls, lengths: Sequence[int]) -> Self:
-        """With room for so many NODES, SPLITS, LEAVES and VALUES, and for one that is not kept."""
-        return cls(*uncleared([lengths[axis] + 1 for axis in _AXES], _TYPES))
+        """With room for so many NODES, SPLITS, LEAVES and VALUES."""
+        return cls(*uncleared([lengths[axis] for axis in _AXES], _TYPES))
 
     def select(self, indexes: Sequence[slice | np.ndarray]) -> NodeArrays:
         """`indexes` are of NODES, SPLITS, LEAVES and VALUES."""
@@ -91,6 +91,10 @@ def order_breadth_first(nodes: np.ndarray, lefts: np.ndarray, order: np.ndarray)
     return int(np.int64(size))
 
 
+def writing_space() -> np.ndarray:
+    return buffer(2, _TILE, dtype=np.int32)
+
+
 @step
 def write_nodes(
     nodes: np.ndarray,
@@ -100,34 +104,62 @@ def write_nodes(
     with_split_values: bool,
     out: NodeArrays,
     ends: np.ndarray,
+    space: np.ndarray,
 ) -> None:
-    """Append nodes at `ends`, and move those on. `unit` is the sample's unit of weight.
-
-    Leaves and splits alternate at random, so each is written as both, and only one is kept.
-    """
-    at, split, leaf, value = U(ends[NODES]), U(ends[SPLITS]), U(ends[LEAVES]), U(ends[VALUES])
+    """Append nodes at `ends`, and move those on. `unit` is the sample's unit of weight."""
+    splits, leaves = space[0], space[1]
     for start in range(0, len(order), _TILE):
         tile = window(order, start, min(_TILE, len(order) - start))
-        for place in range(U(len(tile))):  # no address here depends on a node, so misses overlap
-            node, own = nodes[U(tile[place])], at + place
-            out.feature[own] = node.feature | LEAF * (not node.is_split)
-            out.value_count[own] = node.value_count * (with_split_values | (not node.is_split))
-            out.depth[own] = node.depth
-        for place in range(U(len(tile))):
-            node, count = nodes[U(tile[place])], U(out.value_count[at])
-            is_split = U(out.feature[at] != LEAF)
-            out.threshold[split], out.missing_left[split] = node.threshold, node.missing_left
-            out.gain[split], out.split_impurity[split] = node.gain * unit, node.impurity
-            out.neighbours[split, 0] = node.feature
-            out.neighbours[split, 1], out.neighbours[split, 2] = node.rank_below, node.rank_above
-            out.leaf_rows[leaf], out.leaf_weight[leaf] = node.n_rows, node.weight * unit
-            out.leaf_impurity[leaf] = node.impurity
-            first = U(node.value_start)
-            out.value_column[value] = entries.columns[first]
-            out.value[value] = entries.values[first]
-            for entry in range(U(1), count):
-                out.value_column[value + entry] = entries.columns[first + entry]
-                out.value[value + entry] = entries.values[first + entry]
-            at, value = at + U(1), value + count
-            split, leaf = split + is_split, leaf + U(1) - is_split
-    ends[NODES], ends[SPLITS], ends[LEAVES], ends[VALUES] = at, split, leaf, value
+        at, n_splits, n_leaves = U(ends[NODES]), U(0), U(0)
+        for place in range(U(len(tile))):  # leaves and splits alternate at random, so no branch
+            splits[n_splits] = leaves[n_leaves] = tile[place]
+            node = nodes[U(tile[place])]
+            is_split = node.is_split
+            out.feature[at + place] = node.feature | LEAF * (not is_split)
+            out.value_count[at + place] = node.value_count * (with_split_values | (not is_split))
+            out.depth[at + place] = node.depth
+            n_splits, n_leaves = n_splits + U(is_split), n_leaves + U(not is_split)
+        ends[NODES] += len(tile)
+        ends[SPLITS] = _write_splits(nodes, window(splits, 0, n_splits), unit, out, ends[SPLITS])
+        ends[LEAVES] = _write_leaves(nodes, window(leaves, 0, n_leaves), unit, out, ends[LEAVES])
+        valued = tile if with_split_values else window(leaves, 0, n_leaves)
+        ends[VALUES] = _write_values(nodes, valued, entries, out, ends[VALUES])
+
+
+@step
+def _write_splits(
+    nodes: np.ndarray, chosen: np.ndarray, unit: float, out: NodeArrays, start: int
+) -> int:
+    for i in range(U(len(chosen))):
+        node, at = nodes[U(chosen[i])], U(start) + i
+        out.threshold[at], out.missing_left[at] = node.threshold, node.missing_left
+        out.gain[at], out.split_impurity[at] = node.gain * unit, node.impurity
+        out.neighbours[at, 0] = node.feature
+        out.neighbours[at, 1], out.neighbours[at, 2] = node.rank_below, node.rank_above
+    return start + len(chosen)
+
+
+@step
+def _write_leaves(
+    nodes: np.ndarray, chosen: np.ndarray, unit: float, out: NodeArrays, start: int
+) -> int:
+    for i in range(U(len(chosen))):
+        node, at = nodes[U(chosen[i])], U(start) + i
+        out.leaf_rows[at], out.leaf_weight[at] = node.n_rows, node.weight * unit
+        out.leaf_impurity[at] = node.impurity
+    return start + len(chosen)
+
+
+@step
+def _write_values(
+    nodes: np.ndarray, chosen: np.ndarray, entries: Entries, out: NodeArrays, start: int
+) -> int:
+    for i in range(U(len(chosen))):
+        node, at = nodes[U(chosen[i])], U(start)
+        first, count = U(node.value_start), node.value_count
+        out.value_column[at], out.value[at] = entries.columns[first], entries.values[first]
+        for entry in range(U(1), U(count)):  # most leaves have one, which a loop is slow to find
+            out.value_column[at + entry] = entries.columns[first + entry]
+            out.value[at + entry] = entries.values[first + entry]
+        start += count
+    return start

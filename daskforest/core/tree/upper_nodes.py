@@ -28,7 +28,7 @@ from daskforest.core.tree.features import (
 from daskforest.core.tree.grower import Grower, Workspace, rows_at, write_value
 from daskforest.core.tree.histogram import choose_bins, cumulate_bins
 from daskforest.core.tree.leaves import Entries
-from daskforest.core.tree.node_arrays import NodeArrays, join_nodes, write_nodes
+from daskforest.core.tree.node_arrays import NodeArrays, join_nodes, write_nodes, writing_space
 from daskforest.core.tree.nodes import NODE, WEIGHT, NodeStats, Record
 from daskforest.core.tree.partition import keep_missing_right, note_split
 from daskforest.core.tree.passes import (
@@ -141,7 +141,7 @@ class UpperNodes:
         out = NodeArrays.empty([len(nodes)] * 3 + [len(entries.values)])
         ends = np.zeros(4, np.int64)
         with_values = self.tree.rules.keeps_split_values
-        write_nodes(nodes, entries, ours, self.tree.unit, with_values, out, ends)
+        write_nodes(nodes, entries, ours, self.tree.unit, with_values, out, ends, writing_space())
         parts = [out.select([*map(slice, ends)]).compact(), *subtrees.values()]
         return join_nodes(parts, [places[ours], *places[list(subtrees)]])
 
