@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +59,10 @@ def _sample_block(
 
     def not_drawn(trees: slice) -> np.ndarray:
         batches = in_groups(tree_seeds[trees], 1 + _CACHED_COUNTS // len(rows))
-        return np.vstack([sampler.counts(seeds).take(chosen, axis=1) == 0 for seeds in batches])
+        counts = map(sampler.counts, batches)
+        if len(chosen) < len(rows):
+            counts = map(methodcaller("take", chosen, axis=1), counts)
+        return np.vstack([some == 0 for some in counts])
 
     unseen = np.vstack(spread(not_drawn)) if spread else not_drawn(slice(None))
     if not (usable := unseen.any(axis=0)).all():

@@ -254,5 +254,5 @@ def test_a_handle_reads_what_numpy_does(dtype):
     for kind in [addresses.REALS] + [addresses.INTEGERS] * (dtype[0] != "f"):
         copies, integers, reals = [], np.zeros(99, np.int32), np.zeros(99)
         is_real = kind is addresses.REALS
-        compiled_copy(addresses.handle_of(array, kind, copies), is_real, integers, reals)
+        compiled_copy(addresses.handles_of([array], kind, copies)[0], is_real, integers, reals)
         np.testing.assert_array_equal(reals if is_real else integers, array[1:])

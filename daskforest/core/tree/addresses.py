@@ -5,7 +5,7 @@ whole forest. Kernels get a *handle* instead: an array's address, above three bi
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,13 +27,18 @@ _CODES = [
 ]
 
 
-def handle_of(array: np.ndarray, kind: tuple[np.dtype, ...], copies: list[np.ndarray]) -> int:
-    """`kind` is INTEGERS or REALS. The handle is valid as long as the array and `copies` live."""
-    code = _CODES[kind is REALS].get(array.dtype)
-    if code is None or not (array.flags.c_contiguous and array.flags.aligned):
-        code = len(kind) - 1
-        copies.append(array := array.astype(kind[code]))
-    return pa.py_buffer(array).address << 3 | code  # five times as quick as `array.ctypes`
+def handles_of(
+    arrays: Sequence[np.ndarray], kind: tuple[np.dtype, ...], copies: list[np.ndarray]
+) -> list[int]:
+    """`kind` is INTEGERS or REALS. Handles are valid as long as the arrays and `copies` live."""
+    codes, handles = _CODES[kind is REALS], []
+    for array in arrays:
+        code, flags = codes.get(array.dtype), array.flags
+        if code is None or not (flags.c_contiguous and flags.aligned):
+            code = len(kind) - 1
+            copies.append(array := array.astype(kind[code]))
+        handles.append(pa.py_buffer(array).address << 3 | code)  # quicker than `array.ctypes`
+    return handles
 
 
 def _for_its_type(code: Code, kind: tuple[np.dtype, ...], write: Callable) -> None:

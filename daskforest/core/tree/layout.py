@@ -1,6 +1,7 @@
 """Where a forest's trees are in memory, so that kernels can read them as they are stored."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from toolz import partition_all
 
 from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import Index, kernel, step
-from daskforest.core.tree.addresses import INTEGERS, REALS, copy_integers, handle_of, read_integer
+from daskforest.core.tree.addresses import INTEGERS, REALS, copy_integers, handles_of, read_integer
 from daskforest.core.tree.routing import ORDER, describe_orders
 from daskforest.core.tree.structure import LEAF, Tree
 
@@ -43,12 +44,14 @@ class Layout(NamedTuple):
 
 
 def lay_out(trees: Sequence[Tree], copies: list[np.ndarray]) -> Layout:
-    records, n_blocks = [], 0
-    for tree in trees:
-        handles = [handle_of(getattr(tree, name), kind, copies) for name, kind in _ARRAYS.items()]
-        records.append((*handles, tree.n_nodes, len(tree.value), n_blocks))
-        n_blocks += -(-tree.n_nodes // BLOCK_NODES)
-    table, blocks = np.array(records, TREE), np.empty(n_blocks, BLOCK)
+    table = np.empty(len(trees), TREE)
+    for name, kind in _ARRAYS.items():
+        table[name] = handles_of([*map(attrgetter(name), trees)], kind, copies)
+    table["n_nodes"] = [len(tree.feature) for tree in trees]
+    table["n_entries"] = [len(tree.value) for tree in trees]
+    n_blocks = -(-table["n_nodes"] // BLOCK_NODES)
+    table["first_block"] = n_blocks.cumsum() - n_blocks
+    blocks = np.empty(n_blocks.sum(), BLOCK)
 
     ordered = np.unique(np.concatenate([tree.ordered_features for tree in trees])).astype(np.int64)
     n_features = 1 + max(int(ordered.max(initial=0)), _highest_feature(trees))
@@ -61,9 +64,9 @@ def lay_out(trees: Sequence[Tree], copies: list[np.ndarray]) -> Layout:
     column_of[features] = np.arange(len(features))
 
     orders = np.zeros((len(trees), len(ordered)), ORDER)
-    for tree, own in zip(trees, orders, strict=True):
+    for number, tree in enumerate(trees):
         if len(tree.ordered_features):
-            own[column_of[tree.ordered_features]] = describe_orders(
+            orders[number, column_of[tree.ordered_features]] = describe_orders(
                 tree.category_position, tree.category_count, copies
             )
     return Layout(table, blocks, features, column_of, orders)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.jit import step
-from daskforest.core.tree.addresses import INTEGERS, handle_of, read_integer
+from daskforest.core.tree.addresses import INTEGERS, handles_of, read_integer
 
 # A tree's order of one feature's categories: a span of its `category_position`.
 ORDER = np.dtype((np.record, [("positions", "i8"), ("start", "i8"), ("n_categories", "i8")]))
@@ -31,7 +31,7 @@ def category_position(code: Any, order: Any) -> float:
 def describe_orders(positions: np.ndarray, counts: np.ndarray, copies: list) -> np.ndarray:
     """An ORDER for each run of `counts` positions, valid as long as they and `copies` live."""
     orders = np.empty(len(counts), ORDER)
-    orders["positions"] = handle_of(positions, INTEGERS, copies)
+    orders["positions"] = handles_of([positions], INTEGERS, copies)
     orders["start"] = np.cumsum(counts) - counts
     orders["n_categories"] = counts
     return orders

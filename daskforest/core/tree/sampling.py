@@ -277,23 +277,31 @@ def _draw_with_replacement(
             length = min(width, stratum.size - first)
             own, n_draws = counts[tree], stripes[stripe]
             is_inside = stratum.start <= first and first + length <= stratum.stop
-            if is_inside and not len(stratum.ends):  # the usual case, with nothing to look up
-                for draw in range(n_draws):
-                    member = _position(stripe_seed, draw, first - stratum.start, length)
-                    own[_row_of(stratum, member)] += 1
-                continue
             for done in range(0, n_draws, _TILE):
-                n = 0
-                for draw in range(done, min(done + _TILE, n_draws)):  # with no branch to mispredict
-                    positions[U(n)] = position = _position(stripe_seed, draw, first, length)
-                    n += int((stratum.start <= position) & (position < stratum.stop))
-                for i in range(n):
-                    own[_row_of(stratum, _member_at(stratum, positions[i]))] += 1
+                n = min(_TILE, n_draws - done)
+                for i in range(n):  # apart from the counting, this vectorises
+                    positions[U(i)] = first + int(uniform(stripe_seed, done + i) * length)
+                n = n if is_inside else _keep_covered(stratum, positions[:n])
+                _count_positions(stratum, positions[:n], own)
 
 
 @step
-def _position(stripe_seed: np.uint64, draw: int, first: int, length: int) -> int:
-    return first + int(uniform(stripe_seed, draw) * length)
+def _keep_covered(stratum: _Stratum, positions: np.ndarray) -> int:
+    n = 0
+    for i in range(len(positions)):  # with no branch to mispredict
+        positions[U(n)] = position = positions[i]
+        n += int((stratum.start <= position) & (position < stratum.stop))
+    return n
+
+
+@step
+def _count_positions(stratum: _Stratum, positions: np.ndarray, counts: np.ndarray) -> None:
+    if len(stratum.ends) or len(stratum.rows):
+        for i in range(len(positions)):
+            counts[_row_of(stratum, _member_at(stratum, positions[i]))] += 1
+    else:  # the usual case, with nothing to look up
+        for i in range(len(positions)):
+            counts[U(positions[i] - stratum.start)] += 1
 
 
 @kernel
