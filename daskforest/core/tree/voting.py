@@ -14,9 +14,10 @@ from daskforest.core.jit import kernel
 from daskforest.core.tree.forest import Forest
 
 _MOST_COUNTS = 5
+_MOST_KEPT = 0.8  # of the rows, for which it pays to copy them
 _ROUNDING = 1e-6  # more than that of a sum, for each vote in it
 # What it costs to count the votes and start on the remaining rows, in steps down a tree.
-_COUNT, _COUNT_CELL = 200_000, 3
+_COUNT, _COUNT_CELL = 200_000, 1.5
 
 
 def add_votes(forest: Forest, X: Any, votes: np.ndarray, n_votes: int) -> None:
@@ -28,12 +29,20 @@ def add_votes(forest: Forest, X: Any, votes: np.ndarray, n_votes: int) -> None:
     forest.part(slice(counts[0])).add_values(X, votes)
     rows, so_far = np.arange(len(X)), votes
     for start, stop in pairwise([*counts, len(forest)]):
-        is_undecided = np.empty(len(rows), bool)
-        _mark_undecided(so_far, float(n_votes), is_undecided)
-        kept = np.flatnonzero(is_undecided)
-        rows, X, so_far = rows[kept], X[kept], so_far.take(kept, 0)
+        kept = np.empty(len(rows), np.int64)
+        kept = kept[: _list_undecided(so_far, float(n_votes), kept)]
+        if len(kept) <= _MOST_KEPT * len(rows):
+            _put_rows(so_far, rows, votes)
+            rows, so_far = rows.take(kept), so_far.take(kept, 0)
+            X = X.take(kept, 0) if X.flags.c_contiguous else X[kept]
         forest.part(slice(start, stop)).add_values(X, so_far)
-        votes[rows] = so_far
+    _put_rows(so_far, rows, votes)
+
+
+def _put_rows(some: np.ndarray, rows: np.ndarray, votes: np.ndarray) -> None:
+    if some is not votes:
+        record = f"V{votes.itemsize * votes.shape[1]}"  # so that NumPy copies a row at a time
+        votes.view(record).put(rows, some.view(record))
 
 
 def _counts(forest: Forest, X: Any) -> range:
@@ -46,10 +55,13 @@ def _counts(forest: Forest, X: Any) -> range:
 
 
 @kernel
-def _mark_undecided(votes: np.ndarray, n_votes: float, out: np.ndarray) -> None:
+def _list_undecided(votes: np.ndarray, n_votes: float, out: np.ndarray) -> int:
+    n = 0
     for row in range(len(votes)):
         first = second = cast = 0.0
         for share in votes[row]:
             first, second = max(first, share), max(second, min(first, share))
             cast += share
-        out[row] = first - second <= n_votes * (1 + _ROUNDING) - cast
+        out[np.uint64(n)] = row
+        n += int(first - second <= n_votes * (1 + _ROUNDING) - cast)
+    return n
