@@ -13,8 +13,9 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 _FEATURES = numba.config.CPU_FEATURES or llvm.get_host_cpu_features().flatten()  # type: ignore[attr-defined]
+HAS_AVX512 = "+avx512f" in _FEATURES
 # Of 64 bits, in one register. Across two, LLVM would pack and unpack each mask.
-LANES = 8 if "+avx512f" in _FEATURES else 4
+LANES = 8 if HAS_AVX512 else 4
 INT32_LANES = 16  # also where they span two, since fewer turns of a loop mispredict less
 I32, I64 = ir.IntType(32), ir.IntType(64)
 

@@ -135,7 +135,7 @@ _OFFSET, _OFFSET_BITS = 2.0**52, 0x4330000000000000
 @step
 def to_int(values: Vector) -> np.ndarray:
     """The whole part of numbers from 0 to 2**52."""
-    if LANES == 8:  # AVX-512
+    if codegen.HAS_AVX512:
         return truncate(values)
     return as_bits(floor(values) + _OFFSET) - _OFFSET_BITS
 

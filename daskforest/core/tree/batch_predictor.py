@@ -8,6 +8,7 @@ rows step down together, a level at a time and without branches.
 import numpy as np
 
 from daskforest.core.arrays.moving import fetch
+from daskforest.core.arrays.vector_codegen import HAS_AVX512
 from daskforest.core.arrays.vectors import vectorised_int32, where
 from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.tree.batches import ROUND, Batch, aligned_empty, as_batch, sent_left
@@ -19,7 +20,7 @@ from daskforest.core.tree.unpacking import Unpacked, collect, space_for_tree, un
 U = np.uint64
 GROUP = 512  # rows that step together
 _SAMPLE = 256  # rows that show which splits are busy
-_BUSY = 16  # of them. A step costs about as much as 16 tests of a split that is busy.
+_BUSY = 11 if HAS_AVX512 else 16  # of them, since a step costs as much as many tests of a split
 _MOST_BUSY = 4096
 _LARGE_TREE = 256  # nodes for each column; it pushes the cells out of cache, and reads them all
 _GROUPS_A_SAMPLE = 32  # rows may be sorted, so the busy splits can change
@@ -97,11 +98,10 @@ def _read_split(splits: np.ndarray, cells: np.ndarray, link: Index) -> tuple:
 
 
 @step
-def _pass(split: tuple, row: Index, link: Index) -> Index:
-    """The row's next link if it is at this split, and otherwise the one that it has."""
+def _pass(split: tuple, rows: slice, links: np.ndarray) -> np.ndarray:
+    """Each row's next link if it is at this split, and otherwise the one that it has."""
     own_link, x, threshold, left, right = split
-    child = left if goes_left(x[row], threshold, False) else right
-    return child if link == own_link else link
+    return where(links == own_link, where(goes_left(x[rows], threshold, False), left, right), links)
 
 
 @subroutine
@@ -135,8 +135,8 @@ def _pass_busy(splits: np.ndarray, cells: np.ndarray, links: np.ndarray, busy: n
         b = _read_split(splits, cells, busy[U(min(i + 1, last))])
         c = _read_split(splits, cells, busy[U(min(i + 2, last))])
         d = _read_split(splits, cells, busy[U(min(i + 3, last))])
-        for row in range(len(links)):
-            links[row] = _pass(d, row, _pass(c, row, _pass(b, row, _pass(a, row, links[row]))))
+        for run in vectorised_int32(0, len(links)):
+            links[run] = _pass(d, run, _pass(c, run, _pass(b, run, _pass(a, run, links[run]))))
 
 
 @step

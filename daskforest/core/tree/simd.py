@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import config, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from daskforest.core.arrays.vector_codegen import Code, VectorType, define
+from daskforest.core.arrays.vector_codegen import HAS_AVX512, Code, VectorType, define
 
-LANES = 8
+LANES = 16 if HAS_AVX512 else 8
 _INT8, _INT32, _INT64 = map(ir.IntType, (8, 32, 64))
 _VECTOR = ir.VectorType(_INT32, LANES)
-# For each set of lanes, written as bits: those lanes, and then the others.
-_IS_OTHER = ~np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1
+# For each set of eight lanes, written as bits: those lanes, and then the others.
+_IS_OTHER = ~np.arange(2**8)[:, None] >> np.arange(8) & 1
 _ORDERS = np.argsort(_IS_OTHER, kind="stable").astype(np.uint8).tobytes()
 
 
@@ -30,32 +31,40 @@ def set_aside_in_numpy(lists: np.ndarray, start: int, n_kept: int, n_aside: int)
     return int(is_negative.sum())
 
 
+def _compress(context: Any, builder: Any, values: Any, is_chosen: Any) -> Any:
+    """The chosen lanes first, and then any filler."""
+    if HAS_AVX512:
+        declared = ir.FunctionType(_VECTOR, [_VECTOR, is_chosen.type, _VECTOR])
+        name = f"llvm.experimental.vector.compress.v{LANES}i32"
+        function = cgutils.get_or_insert_function(builder.module, declared, name)
+        return builder.call(function, [values, is_chosen, values])
+    orders = context.insert_const_bytes(builder.module, _ORDERS, "lane_orders")
+    orders = builder.bitcast(orders, ir.VectorType(_INT8, LANES).as_pointer())
+    bits = builder.zext(builder.bitcast(is_chosen, _INT8), _INT64)
+    order = builder.zext(builder.load(builder.gep(orders, [bits]), align=1), _VECTOR)
+    result = _VECTOR(None)
+    for lane in map(_INT32, range(LANES)):  # LLVM knows this as one permutation
+        value = builder.extract_element(values, builder.extract_element(order, lane))
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
 def _generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     lists = context.make_array(signature.args[0])(context, builder, args[0])
     start, n_kept, n_aside = args[1:]
-    orders = context.insert_const_bytes(builder.module, _ORDERS, "lane_orders")
-    orders = builder.bitcast(orders, ir.VectorType(_INT8, LANES).as_pointer())
 
     def vector_at(line: int, index: Any) -> Any:
         first = builder.mul(builder.extract_value(lists.shape, 1), _INT64(line))
         address = builder.gep(lists.data, [builder.add(first, index)])
         return builder.bitcast(address, _VECTOR.as_pointer())
 
-    def store_chosen(bits: Any, first_line: int, index: Any) -> None:
-        order = builder.load(builder.gep(orders, [builder.zext(bits, _INT64)]), align=1)
-        order = builder.zext(order, _VECTOR)
-        for line, values in enumerate(pairs, first_line):
-            result = _VECTOR(None)
-            for lane in map(_INT32, range(LANES)):  # LLVM knows this as one permutation
-                value = builder.extract_element(values, builder.extract_element(order, lane))
-                result = builder.insert_element(result, value, lane)
-            builder.store(result, vector_at(line, index), align=4)
-
     pairs = [builder.load(vector_at(line, start), align=4) for line in (0, 1)]
-    negative = builder.bitcast(builder.icmp_signed("<", pairs[1], _VECTOR(None)), _INT8)
-    store_chosen(builder.not_(negative), 0, n_kept)
-    store_chosen(negative, 2, n_aside)
-    return builder.ctpop(builder.zext(negative, _INT64))
+    is_kept, is_negative = (builder.icmp_signed(op, pairs[1], _VECTOR(None)) for op in (">=", "<"))
+    for first_line, index, is_chosen in (0, n_kept, is_kept), (2, n_aside, is_negative):
+        for line, values in enumerate(pairs, first_line):
+            chosen = _compress(context, builder, values, is_chosen)
+            builder.store(chosen, vector_at(line, index), align=4)
+    return builder.ctpop(builder.zext(builder.bitcast(is_negative, ir.IntType(LANES)), _INT64))
 
 
 @intrinsic
