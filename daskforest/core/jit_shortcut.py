@@ -5,8 +5,10 @@ only ever runs inside a kernel, so leaving all that to the kernel compiles soone
 That takes Numba's internals. Other versions get the same results through its public API alone.
 """
 
+import operator
 import os
 from collections import Counter
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -76,6 +78,8 @@ def _compiler_without_references() -> type:
     """For code that counts no references, and has no closure or array expression."""
     from numba.core import analysis, compiler, ir, lowering, typed_passes, untyped_passes
     from numba.core.compiler_machinery import register_pass
+    from numba.cpython import builtins
+    from numba.extending import intrinsic
 
     class Lower(lowering.Lower):
         """Numba keeps variables on the stack, where LLVM would take each large tuple apart."""
@@ -102,9 +106,32 @@ def _compiler_without_references() -> type:
     class Lowering(typed_passes.NativeLowering):
         _name, lowering_class = "daskforest_lowering", Lower
 
-    unused = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+    unused = [
+        untyped_passes.InlineClosureLikes,
+        untyped_passes.WithLifting,
+        typed_passes.InlineOverloads,
+        typed_passes.NopythonRewrites,
+        typed_passes.IRLegalization,  # which adds a `del` for each variable
+    ]
+
+    def of_two(comparison: Callable) -> Any:
+        def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builtins.do_minmax(context, builder, signature.args, args, comparison)
+
+        return intrinsic(lambda context, a, b: (context.unify_types(a, b)(a, b), write))
+
+    # Numba compiles a function of its own for each signature of these.
+    in_place = {"int": builtins.cast_int, "min": of_two(operator.lt), "max": of_two(operator.gt)}
 
     class Compiler(compiler.Compiler):
+        def compile_extra(self, function: FunctionType) -> Any:
+            names = in_place | function.__globals__
+            twin = FunctionType(
+                function.__code__, names, None, function.__defaults__, function.__closure__
+            )
+            twin.__qualname__ = function.__qualname__
+            return super().compile_extra(twin)
+
         def define_pipelines(self) -> list:
             [manager] = super().define_pipelines()
             manager.passes = [
