@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import scipy.sparse as sp
+from forests import best_times, timed
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -80,10 +81,9 @@ def time_case(forest, options, arguments, n_trees):
     if hasattr(X, "columns"):
         encoder = make_column_transformer((OrdinalEncoder(), TEXT), remainder="passthrough")
         whole = make_pipeline(encoder, theirs)
-    times = [
-        [seconds(model.fit, *arguments), seconds(model.predict, X, repeat=3)]
-        for model in (ours, whole)
-    ]
+    fits = {model: partial(model.fit, *arguments) for model in (ours, whole)}
+    fits = best_times(fits, {model: timed(fit)[0] for model, fit in fits.items()}, seconds=6)
+    times = [[fit, seconds(model.predict, X, repeat=3)] for model, fit in fits.items()]
     theirs.set_params(n_jobs=1)  # its quicker way for one row
     for row, model in zip(times, (ours, whole), strict=True):
         row.append(seconds(model.predict, X[:1], repeat=30))
