@@ -95,7 +95,7 @@ def count_tree_tasks(recipe: Recipe, n_trees: int, capacity: Capacity, on_cluste
         if type(size) is not int or size < 1:
             raise ValueError(f"{TREES_PER_TASK_KEY} must be an int of at least 1, not {size!r}.")
         return ceil(n_trees / size)
-    n_rows, settings, n_threads = _drawn_rows(recipe), recipe.settings, capacity.n_threads
+    n_rows, settings, n_threads = drawn_rows(recipe), recipe.settings, capacity.n_threads
     depth = min(log2(n_rows + 1), settings.max_depth or 64)
     work = n_trees * n_rows * (settings.max_features + 2) * depth
     if on_cluster:
@@ -108,7 +108,7 @@ def count_tree_tasks(recipe: Recipe, n_trees: int, capacity: Capacity, on_cluste
     return min(rounds * n_threads, n_trees)
 
 
-def _drawn_rows(recipe: Recipe) -> int:
+def drawn_rows(recipe: Recipe) -> int:
     return min(recipe.sampling.n_draws or recipe.shape.n_rows, recipe.shape.n_rows)
 
 
@@ -153,7 +153,7 @@ def shard_sizes(recipe: Recipe, table_bytes: int, capacity: Capacity, on_disk: b
     task_bytes = max(subtree_bytes, min(room, TASK_BYTES[0]))
     tasks_a_pass = max(2 * n_threads, TASKS_A_PASS * on_disk)
     sample_room = SAMPLE_SHARE * _usable_memory(capacity) / capacity.worker_threads * n_threads
-    trees = int(sample_room // (SAMPLE_ROW_BYTES * _drawn_rows(recipe) * 0.632))
+    trees = int(sample_room // (SAMPLE_ROW_BYTES * drawn_rows(recipe) * 0.632))
     return ShardSizes(
         subtree_rows=min(ceil(subtree_bytes / row_bytes), MOST_REPLICATED_ROWS),
         task_rows=ceil(task_bytes / row_bytes),

@@ -20,7 +20,7 @@ from daskforest.core.tree.structure import Tree
 from daskforest.core.tree.thresholds import SortedValues
 from daskforest.graph.blocks import is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.plan import count_tree_tasks
+from daskforest.graph.plan import count_tree_tasks, drawn_rows
 from daskforest.graph.ranking import rank_blocks, rank_whole, take_labels, with_codes
 from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.tasks import Inputs, even_bounds, share, task, tasks
@@ -89,7 +89,9 @@ def _table_in_place(data: Dataset, rows: Rows, recipe: Recipe) -> TrainingTable:
     pairs = rank_whole(data, rows.X) if recipe.splitter.is_ranked else []
     labels, values = [with_codes(rows, recipe.settings)], [values for _, values in pairs]
     table = _make_table(recipe, Inputs(pairs) or Inputs([rows]), labels, values)
-    return replace(table, block=table.block.with_columns())  # on a cluster it would have to travel
+    if 4 * drawn_rows(recipe) < len(rows):  # few nodes would be large enough to read columns
+        return table
+    return replace(table, block=table.block.with_columns())  # on a cluster they would be sent too
 
 
 def _make_table(

@@ -106,7 +106,7 @@ def test_gathers_and_scatters():
         moving.take(values, index, n, out[0])
         moving.put(values, index, n, out[1])
         moving.take_columns(matrix, index[:1], index[:n], out[2:])
-        moving.take_many(values, index, n, out[3])
+        moving.take_many(values, 0, index[:n], out[3])
 
     def arguments(rng, n):
         matrix, out = rng.integers(99, size=(n, n)), buffer(4, n, dtype=np.int32)

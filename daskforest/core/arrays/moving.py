@@ -19,19 +19,15 @@ def take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None
     out[:n] = values[index[:n]]
 
 
-def _take_many(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
-    for i in range(U(0), U(n & -4), U(4)):
-        a, b, c, d = index[i], index[i + U(1)], index[i + U(2)], index[i + U(3)]
-        out[i], out[i + U(1)] = values[U(a)], values[U(b)]
-        out[i + U(2)], out[i + U(3)] = values[U(c)], values[U(d)]
-    for i in range(U(n & -4), U(n)):
-        out[i] = values[U(index[i])]
+def _take_many(values: np.ndarray, start: int, index: np.ndarray, out: np.ndarray) -> None:
+    for i in by_eights(0, len(index)):
+        out[i] = window(values, start, 1)[within(i, index[i], index[0])]
 
 
 @compiled_as(_take_many)
-def take_many(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:
-    """`take`, unrolled."""
-    take(values, index, n, out)
+def take_many(values: np.ndarray, start: int, index: np.ndarray, out: np.ndarray) -> None:
+    """`take` from `values[start:]`, eight at a time. `index` and `out` need padding."""
+    out[: len(index)] = values[start:][index]
 
 
 def _put(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None:

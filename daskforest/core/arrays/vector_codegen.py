@@ -73,7 +73,8 @@ class Code:
             cast = self.builder.fpext if _is_float(source.dtype) else self.builder.sitofp
         else:
             is_narrower = source.dtype.bitwidth < kind.dtype.bitwidth
-            cast = self.builder.sext if is_narrower else self.builder.trunc
+            extend = self.builder.sext if source.dtype.signed else self.builder.zext
+            cast = extend if is_narrower else self.builder.trunc
         return cast(value, self.context.get_value_type(kind))
 
     def spread(self, value: Any, lanes: int) -> Any:

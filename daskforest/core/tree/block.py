@@ -27,7 +27,7 @@ class Block:
     fields: np.ndarray | None  # None unless X holds ranks
     codes: np.ndarray  # of the categorical features that trees may order
     y: np.ndarray  # targets x rows, as the criterion encodes them
-    by_column: ByColumn | None = None
+    by_column: ByColumn | None = None  # for speed alone, so parts of the block go without
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskforest.core.arrays.moving import take_many
-from daskforest.core.jit import kernel, read_only, step
+from daskforest.core.jit import kernel, read_only, subroutine
 
 U = np.uint64
 _CACHED_BYTES = 2**20  # of rows
@@ -20,13 +20,18 @@ _NEVER = 2**62
 
 
 class ByColumn(NamedTuple):
-    cells: np.ndarray  # raw values, or ranks in 1, 2 or 4 bytes each; column after column
-    starts: np.ndarray  # of the columns
+    cells: tuple  # column after column: the values, or the ranks seen as 1, 2 and 4 bytes
+    starts: np.ndarray  # of the columns, each in its own type
     least_rows: int  # of a node that reads them
 
     @classmethod
+    def of(cls, cells: np.ndarray, starts: np.ndarray, least_rows: int) -> Self:
+        dtypes = [cells.dtype] if cells.dtype.kind == "f" else [np.uint8, np.uint16, np.uint32]
+        return cls(tuple(map(read_only(cells).view, dtypes)), read_only(starts), least_rows)
+
+    @classmethod
     def empty(cls, dtype: np.dtype) -> Self:
-        return cls(read_only(np.empty(0, dtype)), read_only(np.empty(0, np.int64)), _NEVER)
+        return cls.of(np.empty(0, dtype), np.empty(0, np.int64), _NEVER)
 
 
 def copy_by_column(X: np.ndarray, fields: np.ndarray | None) -> ByColumn | None:
@@ -35,8 +40,7 @@ def copy_by_column(X: np.ndarray, fields: np.ndarray | None) -> ByColumn | None:
     if len(X) <= cached_rows or X.nbytes > _MOST_BYTES:
         return None
     cells, starts = _copy_values(X) if fields is None else _copy_ranks(X, fields)
-    least_rows = max(len(X) // _SPARSEST, cached_rows // 4)
-    return ByColumn(read_only(cells), read_only(starts), least_rows)
+    return ByColumn.of(cells, starts, max(len(X) // _SPARSEST, cached_rows // 4))
 
 
 def _copy_values(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +56,7 @@ def _copy_ranks(packed: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, np.
     lengths = len(packed) * sizes + 3 & -4  # so that every column is aligned
     starts, cells = lengths.cumsum() - lengths, np.zeros(lengths.sum(), np.uint8)
     _transpose_bytes(read_only(packed), np.c_[fields["offset"], widths, starts, sizes], cells)
-    return cells, starts
+    return cells, starts // sizes
 
 
 @kernel
@@ -64,21 +68,21 @@ def _transpose_bytes(packed: np.ndarray, columns: np.ndarray, cells: np.ndarray)
                     cells[U(start + row * size + byte)] = packed[U(row), U(offset + byte)]
 
 
-@step
+@subroutine
 def take_values(table: ByColumn, features: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     for j in range(U(len(features))):
-        take_many(table.cells[table.starts[features[j]] :], rows, len(rows), out[j])
+        take_many(table.cells[0], table.starts[features[j]], rows, out[j])
 
 
-@step
+@subroutine
 def take_ranks(
     table: ByColumn, fields: np.ndarray, features: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
     for j in range(U(len(features))):
-        column, mask = table.cells[table.starts[features[j]] :], fields[features[j]].mask
+        start, mask = table.starts[features[j]], fields[features[j]].mask
         if mask < 2**8:
-            take_many(column, rows, len(rows), out[j])
+            take_many(table.cells[0], start, rows, out[j])
         elif mask < 2**16:
-            take_many(column.view(np.uint16), rows, len(rows), out[j])
+            take_many(table.cells[1], start, rows, out[j])
         else:
-            take_many(column.view(np.uint32), rows, len(rows), out[j])
+            take_many(table.cells[2], start, rows, out[j])
