@@ -33,7 +33,9 @@ class Block:
         return len(self.codes)
 
     def __sizeof__(self) -> int:
-        return sum(array.nbytes for array in (*self._table(), self.codes, self.y) if np.ndim(array))
+        parts = *self._table(), *(self.by_column.cells[:1] if self.by_column else ())
+        arrays = [part for part in parts if isinstance(part, np.ndarray)]
+        return sum(array.nbytes for array in (*arrays, self.codes, self.y))
 
     def view(self, orders: Orders, settings: TreeSettings) -> BlockView:
         flat = flatten_orders(orders, self.codes, settings, is_ranked=self.fields is not None)
