@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from daskforest.core.tree.by_column import copy_by_column
 from daskforest.core.tree.pruning import truncate
 from daskforest.core.tree.settings import TreeSettings
 from tests import reference
@@ -164,6 +165,10 @@ def test_a_copy_by_column_changes_no_tree(random_splits, max_rows):
     settings = TreeSettings("squared_error", 9, max_depth=6, random_splits=random_splits)
     arguments = X, y, settings, None, [0], max_rows
     assert grow_together(*arguments, by_column=True) == grow_together(*arguments)
+
+
+def test_a_lone_row_with_no_stride_is_not_copied_by_column():
+    assert copy_by_column(np.ones(3)[None], None) is None
 
 
 @pytest.mark.parametrize("options", [{}, {"max_depth": 1}, {"ccp_alpha": 1e-9}])

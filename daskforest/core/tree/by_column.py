@@ -36,7 +36,7 @@ class ByColumn(NamedTuple):
 
 def copy_by_column(X: np.ndarray, fields: np.ndarray | None) -> ByColumn | None:
     """Of rows of values, or of packed ranks and their `fields`."""
-    cached_rows = _CACHED_BYTES // X.strides[0]
+    cached_rows = _CACHED_BYTES // X[0].nbytes
     if len(X) <= cached_rows or X.nbytes > _MOST_BYTES:
         return None
     cells, starts = _copy_values(X) if fields is None else _copy_ranks(X, fields)
