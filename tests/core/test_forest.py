@@ -236,11 +236,8 @@ def test_set_aside_does_what_its_numpy_form_does():
         found = np.arange(1, 4 * (lanes + 4) + 1, dtype=np.int32).reshape(4, -1)
         found[1, 3:] *= 1 - 2 * (bits >> np.arange(lanes + 1) & 1)
         expected = found.copy()
-        n_aside = compiled_set_aside(found)
-        assert n_aside == simd.set_aside_in_numpy(expected, 3, 1, 2)
-        for lists in found, expected:  # the filler may be anything
-            lists[:2, 1 + lanes - n_aside : 1 + lanes] = lists[2:, 2 + n_aside : 2 + lanes] = 0
-        assert (found == expected).all()
+        assert compiled_set_aside(found) == simd.set_aside_in_numpy(expected, 3, 1, 2)
+        np.testing.assert_array_equal(found, expected)
 
 
 @kernel

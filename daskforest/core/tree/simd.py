@@ -26,8 +26,10 @@ def set_aside_in_numpy(lists: np.ndarray, start: int, n_kept: int, n_aside: int)
     """
     pairs = lists[:2, start : start + LANES].copy()
     is_negative = pairs[1] < 0
-    lists[:2, n_kept : n_kept + LANES] = pairs[:, np.argsort(is_negative, kind="stable")]
-    lists[2:4, n_aside : n_aside + LANES] = pairs[:, np.argsort(~is_negative, kind="stable")]
+    for line, at, is_chosen in (0, n_kept, ~is_negative), (2, n_aside, is_negative):
+        chosen = np.flatnonzero(is_chosen)
+        filler = np.arange(len(chosen), LANES) if HAS_AVX512 else np.flatnonzero(~is_chosen)
+        lists[line : line + 2, at : at + LANES] = pairs[:, np.append(chosen, filler)]
     return int(is_negative.sum())
 
 
