@@ -31,19 +31,21 @@ def tasks(
     workers in `places`, in turn.
     """
     group, layer, inputs = f"{name}-{uuid4().hex}", {}, dict[Any, Delayed]()
-
-    def node(argument: Any) -> Any:
-        if isinstance(argument, Inputs):
-            return Task(None, Inputs.of, *map(node, argument.items))
-        if isinstance(argument, Delayed):
-            inputs[argument.key] = argument
-            return TaskRef(argument.key)
-        return _Opaque(argument)
-
+    node = partial(_node, inputs)
     for number, arguments in enumerate(calls):
         layer[group, number] = Task((group, number), _call, function, *map(node, arguments))
     wishes = {"workers": partial(_place_of, places), "allow_other_workers": True}
     return as_delayed(layer, list(inputs.values()), wishes if any(places) else None)
+
+
+def _node(inputs: dict[Any, Delayed], argument: Any) -> Any:
+    """An argument as a task holds it. A closure that called itself would keep `inputs` alive."""
+    if isinstance(argument, Inputs):
+        return Task(None, Inputs.of, *map(partial(_node, inputs), argument.items))
+    if isinstance(argument, Delayed):
+        inputs[argument.key] = argument
+        return TaskRef(argument.key)
+    return _Opaque(argument)
 
 
 def _place_of(places: Sequence[str | None], key: tuple[str, int]) -> str | None:
