@@ -1,12 +1,15 @@
 """A caller keeps its threads, without waiting on any that are busy or gone."""
 
+import gc
 import multiprocessing
 import threading
+import weakref
 
+import numpy as np
 import pytest
 
 from daskforest.graph.runner import run_on_threads
-from daskforest.graph.tasks import tasks
+from daskforest.graph.tasks import share, tasks
 
 
 def run(function, calls=((), ())):
@@ -27,6 +30,19 @@ def test_threads_are_reused_but_not_by_their_own_tasks():
     ours = both_threads()
     assert both_threads() == ours
     assert not ours & set.union(*run(both_threads))
+
+
+def test_inputs_are_freed_without_the_garbage_collector():
+    table = np.zeros(3)
+    alive = weakref.ref(table)
+    gc.disable()
+    try:
+        assert run(len, [[share(table, "table")]] * 2) == [3, 3]
+        del table
+        both_threads()  # which may still have held their last tasks
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_a_task_that_outlives_a_failure_holds_up_nothing():

@@ -3,6 +3,8 @@
 import ctypes
 import math
 import mmap
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -10,8 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 PADDING = 64  # the most that a vector instruction reads or writes past the end of its data
-_HUGE_PAGE = 2**21  # bytes. NumPy asks for such pages for an array of twice that.
-_MOST_HUGE_PAGES = 5
+_MOST_SPARE = 2**25  # bytes of each size
+
+_spare: dict[int, deque[mmap.mmap]] = {}
 
 
 def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
@@ -31,21 +34,27 @@ def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
 
 
 def uncleared(lengths: Sequence[int], dtypes: Sequence[DTypeLike]) -> list[np.ndarray]:
-    """Arrays for a kernel that writes before it reads.
-
-    They share huge pages if they need only a few: each saves up to 512 page faults.
-    """
+    """Arrays that each start a cache line, for a kernel that writes before it reads."""
     pairs = [*zip(lengths, dtypes, strict=True)]
     sizes = [length * np.dtype(dtype).itemsize + 63 & -64 for length, dtype in pairs]
-    if sum(sizes) < _HUGE_PAGE:
-        return [np.empty(length, dtype) for length, dtype in pairs]
-    if sum(sizes) > _MOST_HUGE_PAGES * _HUGE_PAGE:  # they are sized for the worst case
-        memory, start = buffer(sum(sizes), dtype=np.uint8), 0
-    else:
-        memory = np.empty((sum(sizes) - 1 & -_HUGE_PAGE) + 2 * _HUGE_PAGE, np.uint8)
-        start = -memory.ctypes.data % _HUGE_PAGE
-    starts = accumulate(sizes[:-1], initial=start)
+    memory, starts = _recycled(sum(sizes)), accumulate(sizes[:-1], initial=0)
     return [np.ndarray(*pair, memory, at) for pair, at in zip(pairs, starts, strict=True)]
+
+
+def _recycled(size: int) -> np.ndarray:
+    """At least so many bytes, which wait for another taker once no array views them.
+
+    Fresh pages can cost a small fit a quarter of its time, and huge ones more on some hosts.
+    """
+    size = 1 << max(size - 1, mmap.PAGESIZE).bit_length()
+    spare = _spare.setdefault(size, deque(maxlen=_MOST_SPARE // size))
+    try:
+        pages = spare.pop()
+    except IndexError:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    memory = np.frombuffer(pages, np.uint8)
+    weakref.finalize(memory, spare.append, pages)
+    return memory
 
 
 def record_type(**fields: str) -> np.dtype:
