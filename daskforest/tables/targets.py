@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from daskforest.core.tree.voting import winners
 from daskforest.graph.blocks import count_rows, is_lazy
 from daskforest.tables.containers import column_labels, count_columns, is_frame
 
@@ -62,14 +63,14 @@ class Target:
 
     def likeliest(self, values: np.ndarray) -> np.ndarray:
         """The code of each output's likeliest class, rows by outputs."""
-        return np.column_stack([values[:, at].argmax(axis=1) for at in self.class_columns])
+        return np.column_stack([winners(values[:, at]) for at in self.class_columns])
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """A forest's mean values as predictions."""
         if not self.classes:
             return values[:, 0] if self.n_outputs == 1 else values
         if self.n_outputs == 1:
-            return self.classes[0].take(values.argmax(axis=1))
+            return self.classes[0].take(winners(values))
         return np.column_stack(
             list(map(np.take, self.classes, self.likeliest(values).T, strict=True))
         )

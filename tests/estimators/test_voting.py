@@ -68,3 +68,21 @@ def test_clear_rows_skip_many_trees_by_default(monkeypatch):
     monkeypatch.setattr(Forest, "add_values", counted)
     np.testing.assert_array_equal(model.predict(X), expected)
     assert 0.5 < sum(walks) / (100 * len(X)) < 0.75
+
+
+def test_close_rows_are_not_counted_again_and_again(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.random((22_000, 8)), rng.integers(30, size=2000)
+    model = RandomForestClassifier(100, random_state=0, n_jobs=1).fit(X[:2000], y)
+    expected, parts, part = likeliest(model, X[2000:]), [], Forest.part
+    monkeypatch.setattr(Forest, "part", lambda *args: parts.append(args) or part(*args))
+    np.testing.assert_array_equal(model.predict(X[2000:]), expected)
+    assert 2 <= len(parts) <= 3
+
+
+@pytest.mark.parametrize("width", [1, 2, 13])
+def test_winners_are_those_of_argmax(width):
+    votes = np.random.default_rng(0).integers(3, size=(1000, width + 1)) / 2
+    votes[::9] = np.nan
+    for some in votes, votes[:, 1:], votes[:5]:
+        np.testing.assert_array_equal(voting.winners(some), some.argmax(axis=1))
