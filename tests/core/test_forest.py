@@ -68,6 +68,17 @@ def test_the_walk_follows_the_stored_trees(criterion, seed, dtype, each_walk):
         np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
 
 
+def test_rows_may_lie_in_memory_in_any_way(each_walk):
+    forest, X = forest_for("gini", 1), awkward_features(np.random.default_rng(9), 300)
+    records = np.zeros(300, [("flag", "?"), ("x", "f8", X.shape[1])])
+    records["x"] = X
+    spaced = np.asfortranarray(X.repeat(2, axis=1))[::3, ::2]
+    backwards = X[:, ::-1].copy()[::-1, ::-1]
+    for rows in spaced, backwards, records["x"], np.broadcast_to(X[7], X.shape), X[7][None]:
+        expected = [reference.leaves(tree, rows.copy()) for tree in forest.trees]
+        np.testing.assert_array_equal(forest.leaves(rows).T, expected)
+
+
 @pytest.mark.parametrize("threshold", [0.1, -0.1, 0.0, 1e-60, -1e-60, 1e60, -1e60, 3.0, -np.inf])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_values_beside_a_threshold_go_the_right_way(threshold, dtype, each_walk):

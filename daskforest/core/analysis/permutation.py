@@ -12,7 +12,7 @@ from scipy import sparse
 from daskforest.core.analysis.category_orders import in_tree_order
 from daskforest.core.analysis.node_values import NodeValues, add_value
 from daskforest.core.analysis.residuals import Truth, subtract_truth
-from daskforest.core.jit import Index, kernel, read_only, step
+from daskforest.core.jit import Index, kernel, step
 from daskforest.core.tree.batch_predictor import (
     DONE_LINKS,
     DONE_ROWS,
@@ -101,8 +101,7 @@ def _read(X: Any, rows: np.ndarray, tree: Tree, layout: Layout, dtype: np.dtype)
         columns = X[rows][:, layout.features].astype(dtype).T.toarray(order="C")
     else:
         columns = np.empty((len(layout.features), len(rows)), dtype)
-        has_nan = np.zeros(len(columns), bool)
-        copy_columns(read_only(X.take(rows, axis=0)), layout.features, columns, has_nan)
+        copy_columns(X.take(rows, axis=0).astype(dtype, copy=False), layout.features, columns)
     for column, positions in enumerate(tree.category_orders().values()):
         columns[column] = in_tree_order(columns[column], positions)
     return columns

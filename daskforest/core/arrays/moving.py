@@ -20,13 +20,16 @@ def take(values: np.ndarray, index: np.ndarray, n: int, out: np.ndarray) -> None
 
 
 def _take_many(values: np.ndarray, start: int, index: np.ndarray, out: np.ndarray) -> None:
-    for i in by_eights(0, len(index)):
-        out[i] = window(values, start, 1)[within(i, index[i], index[0])]
+    values, n_whole = window(values, start, 1), len(index) & -8
+    for i in by_eights(0, n_whole):  # with no mask, indexes need not pass through a vector
+        out[i] = values[index[i]]
+    for last in range(U(n_whole), U(len(index))):
+        out[last] = values[U(index[last])]
 
 
 @compiled_as(_take_many)
 def take_many(values: np.ndarray, start: int, index: np.ndarray, out: np.ndarray) -> None:
-    """`take` from `values[start:]`, eight at a time. `index` and `out` need padding."""
+    """`take` from `values[start:]`, eight at a time."""
     out[: len(index)] = values[start:][index]
 
 

@@ -22,7 +22,8 @@ GROUP = 512  # rows that step together
 _SAMPLE = 256  # rows that show which splits are busy
 _BUSY = 11 if HAS_AVX512 else 16  # of them, since a step costs as much as many tests of a split
 _MOST_BUSY = 4096
-_LARGE_TREE = 256  # nodes for each column; it pushes the cells out of cache, and reads them all
+# A tree of so many nodes pushes the cells out of cache, and with so many a column reads them all.
+_LARGE_TREE, _NODES_A_COLUMN = 2**16, 256
 _GROUPS_A_SAMPLE = 32  # rows may be sorted, so the busy splits can change
 
 # The lists in `walks`: rows on their way, rows at their leaves, and the rows to be walked.
@@ -60,10 +61,11 @@ def _walk_trees(
         unpack(stored, layout.column_of, batch.offsets, len(leaves) > 0, tree)
         _place_categories(layout.orders[number], batch)
         root = tree.splits[0].children[1]
+        is_large = stored.n_nodes > max(_LARGE_TREE, _NODES_A_COLUMN * len(batch.offsets))
         for start in range(0, n_rows, GROUP):
             n, cells = min(n_rows - start, GROUP), batch.cells[start:]
             links = walks[LINKS, : (n + ROUND - 1) & -ROUND]
-            if n_rows > GROUP and stored.n_nodes > _LARGE_TREE * len(batch.offsets):
+            if n_rows > GROUP and is_large:
                 for column in range(len(batch.offsets)):
                     fetch(cells, batch.offsets[column, 0], n)
             if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n >= 2 * _SAMPLE:

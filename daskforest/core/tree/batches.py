@@ -4,8 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from daskforest.core.jit import kernel, read_only, step
+from daskforest.core.arrays.moving import take_many
+from daskforest.core.arrays.vectors import window
+from daskforest.core.jit import kernel, step
 from daskforest.core.tree.layout import Layout
 
 U = np.uint64
@@ -24,8 +27,7 @@ def as_batch(layout: Layout, X: np.ndarray) -> Batch:
     n_columns, n_ordered = len(layout.features), layout.orders.shape[1]
     stride = len(X) + -len(X) % ROUND + 16  # so that columns share no cache sets
     columns, twins = cells = aligned_empty((2, n_columns, stride), X.dtype)
-    has_twin = np.zeros(n_columns, bool)
-    copy_columns(read_only(X), layout.features, columns, has_twin)
+    has_twin = copy_columns(X, layout.features, columns)
     twins[has_twin] = np.fmax(columns[has_twin], -np.inf)
     has_twin[:n_ordered] = True
     codes = columns[:n_ordered, : len(X)].copy()
@@ -52,15 +54,33 @@ def sent_left(x: Any) -> Any:
     return x if x == x else -np.inf
 
 
+def copy_columns(X: np.ndarray, features: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`columns[:, : len(X)] = X[:, features].T`. Returns which of them hold NaN."""
+    if min(X.strides) < 0 or not X.flags.aligned:
+        X = X.copy()
+    row_step, feature_step = (stride // X.itemsize for stride in X.strides)
+    extent = (len(X) - 1) * row_step + (X.shape[1] - 1) * feature_step + 1
+    flat = as_strided(X, [extent], [X.itemsize], writeable=False)  # one kernel for any order
+    has_nan = np.zeros(len(features), bool)
+    tile = np.arange(ROUND) * row_step
+    _copy_tiles(flat, tile, features * feature_step, len(X), columns, has_nan)
+    return has_nan
+
+
 @kernel
-def copy_columns(
-    X: np.ndarray, features: np.ndarray, columns: np.ndarray, has_nan: np.ndarray
+def _copy_tiles(
+    flat: np.ndarray,
+    tile: np.ndarray,
+    starts: np.ndarray,
+    n_rows: int,
+    columns: np.ndarray,
+    has_nan: np.ndarray,
 ) -> None:
-    """`columns[:, : len(X)] = X[:, features].T`, noting which of them hold NaN."""
-    for start in range(0, len(X), ROUND):  # these rows stay in cache
-        for column in range(len(features)):
-            feature, found = U(features[column]), False
-            for row in range(U(start), U(min(start + ROUND, len(X)))):
-                columns[column, row] = x = X[row, feature]
-                found |= x != x
+    for first in range(0, n_rows, ROUND):  # these rows stay in cache
+        n = min(ROUND, n_rows - first)
+        for column in range(U(len(starts))):
+            cells, found = window(columns[column], first, n), False
+            take_many(flat, starts[column] + first * tile[1], window(tile, 0, n), cells)
+            for row in range(U(n)):
+                found |= cells[row] != cells[row]
             has_nan[column] |= found

@@ -142,6 +142,10 @@ def collect(
             leaves[U(row), 0] = labels[U(row)]
         return
     is_plain = _is_plain(stored)
+    if is_plain and sums.shape[1] == 1:
+        for row in rows:
+            sums[np.uint32(row), 0] += tree.value[np.uint32(labels[U(row)])]
+        return
     for i in range(len(rows)):
         row = np.uint32(rows[i])
         leaf = np.uint32(labels[row])
