@@ -9,6 +9,7 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ def pipelines() -> Pipelines:
             options = llvm.create_pipeline_tuning_options(speed_level=3)
             options.loop_unrolling = False  # most loops are short, and pay for it in branches
             options.loop_vectorization, options.slp_vectorization = True, False
-            builder = llvm.create_pass_builder(self._codegen._tm, options)
+            builder = llvm.create_pass_builder(_without_gathers(self._codegen), options)
             builder.getModulePassManager().run(self._final_module, builder)
 
     class StepLibrary(KernelLibrary):
@@ -72,6 +73,16 @@ def pipelines() -> Pipelines:
             return result._replace(entry_point=handle)
 
     return Pipelines({"pipeline_class": StepCompiler}, {"pipeline_class": KernelCompiler})
+
+
+@cache
+def _without_gathers(codegen: Any) -> Any:
+    """The machine to optimise for. Most x86 processors gather more slowly than they load."""
+    if "+avx2" not in codegen._tm_features:
+        return codegen._tm
+    features = f"{codegen._tm_features},+prefer-no-gather,+prefer-no-scatter"
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(codegen._get_host_cpu_name(), features, opt=3)
 
 
 def _compiler_without_references() -> type:

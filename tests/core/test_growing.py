@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from daskforest.core.tree import row_search
 from daskforest.core.tree.by_column import copy_by_column
 from daskforest.core.tree.pruning import truncate
 from daskforest.core.tree.settings import TreeSettings
@@ -135,6 +136,22 @@ def test_extra_trees_split_between_their_rows_and_fit_them():
     tree = grow(X, y, TreeSettings("gini", 2, n_classes, random_splits=True))
     assert [len(rows) for rows in reference.rows_by_node(tree, X)] == tree.node_rows().tolist()
     assert (tree.node_values()[reference.leaves(tree, X)].argmax(1) == y[:, 0]).all()
+
+
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("max_features", [3, 8, 13])
+def test_random_thresholds_side_by_side_split_as_they_do_in_turn(
+    criterion, seed, max_features, monkeypatch
+):
+    X, y, weights, n_classes = problem(criterion, seed, 1200)
+    X = np.c_[X, np.nan_to_num(X[:, ::2], posinf=9, neginf=-9)]
+    options = {"random_splits": True, "min_samples_leaf": 1 + seed // 2}
+    settings = TreeSettings(criterion, max_features, n_classes, **options)
+    arguments = X, y, settings, sampler_for(len(X), weights)
+    side_by_side = grow(*arguments)
+    monkeypatch.setattr(row_search, "_MOST_ROWS", 0)
+    assert side_by_side == grow(*arguments)
 
 
 def test_categories_are_ordered_only_where_they_matter():

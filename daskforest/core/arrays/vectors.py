@@ -166,6 +166,14 @@ def power_below(x: float) -> float:
 
 
 @step
+def row_of(values: np.ndarray, row: Index, i: slice) -> Vector:
+    """Places `i` of a matrix's row. A lone column stands for them all."""
+    if values.ndim == 1:
+        return values[row]
+    return values[row][i]
+
+
+@step
 def fill(out: np.ndarray, start: int, stop: int, value: float) -> None:
     for i in vectorised(start, stop):
         out[i] = value

@@ -12,7 +12,7 @@ from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import BoundKernels, step
 from daskforest.core.tree import frontier
 from daskforest.core.tree.block import BlockView
-from daskforest.core.tree.features import feature_space
+from daskforest.core.tree.features import RandomSplitter, feature_space
 from daskforest.core.tree.leaves import Entries, clip_value
 from daskforest.core.tree.node_arrays import (
     NODES,
@@ -25,6 +25,7 @@ from daskforest.core.tree.node_arrays import (
 from daskforest.core.tree.nodes import NODE, NodeRows, NodeStats, Record
 from daskforest.core.tree.partition import note_split
 from daskforest.core.tree.recipe import Recipe
+from daskforest.core.tree.row_search import RowSearch
 from daskforest.core.tree.sampling import Sample, SampleSpace, sample_space
 from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
 from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_split
@@ -71,6 +72,7 @@ class Grower:
             recipe.leaves.create(shape.n_outputs),
             feature_space(shape, recipe.splitter.is_ranked, max_rows),
             BestSplit.create(),
+            RowSearch.create() if _may_search_by_row(recipe) else None,
         )
         targets = criterion.encode(np.zeros((0, shape.n_outputs)), settings)
         rows = NodeRows(
@@ -143,6 +145,11 @@ class Grower:
         taken = self.output()
         self.work.ends[:] = 0
         return taken
+
+
+def _may_search_by_row(recipe: Recipe) -> bool:
+    is_dense = not recipe.shape.is_sparse
+    return is_dense and type(recipe.splitter) is RandomSplitter and recipe.search is HistogramSearch
 
 
 def _max_rows(recipe: Recipe) -> int:
@@ -252,7 +259,7 @@ def grow_tree(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit:
         if may_split(rules, node, stats):
             criterion.tabulate(stats, rows)
             problem = Problem(criterion, rules, node, stats, parts.best)
-            find_best_split(parts, problem, view, rows)
+            find_best_split(parts, problem, view, rows, parts.row_search)
             splits = is_worth_it(rules, stats, parts.best.split[0].score)
             if splits:
                 children = rows_at(work, 1 - side, node.start, node.n_rows)

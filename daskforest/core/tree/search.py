@@ -233,7 +233,8 @@ class HistogramSearch(_Arrays):
         for j in range(U(len(drawn))):
             one, at = drawn[j], slice(n_splits, n_splits + n_lanes)
             one.first_bin, one.n_bins, one.shift = n_splits, n_lanes, _BY_ROW
-            problem.criterion.sum_left(problem.stats, rows, ranks[U(one.slot)], self.left, at)
+            ours = ranks[U(one.slot)]
+            problem.criterion.sum_left(problem.stats, rows, ours, ours, self.left, at)
             n_splits += n_lanes
         problem.criterion.complete(problem.stats, self.left, n_splits)
         return n_splits

@@ -25,6 +25,7 @@ from daskforest.core.tree.features import (
 from daskforest.core.tree.leaves import LeafModel
 from daskforest.core.tree.nodes import NodeRows
 from daskforest.core.tree.partition import keep_missing_right, partition_rows
+from daskforest.core.tree.row_search import RowSearch
 from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
 from daskforest.core.tree.table import BATCH
 
@@ -40,6 +41,7 @@ class Parts(NamedTuple):
     leaves: LeafModel
     features: DrawnFeatures
     best: BestSplit
+    row_search: RowSearch | None
 
 
 @step
@@ -48,8 +50,12 @@ def find_best_split(
     problem: Problem,
     view: BlockView,
     rows: NodeRows,
+    row_search: RowSearch | None,
 ) -> None:
-    """Search `max_features` features or, if none of them varies, the next one that does."""
+    """Search `max_features` features or, if none of them varies, the next one that does.
+
+    Numba compiles no branch that needs an argument which is None.
+    """
     splitter, space, seed = parts.splitter, parts.features, problem.node.seed
     n_rows, n_drawn, any_varied = len(rows.ids), 0, False
     best, max_features = parts.best.split[0], problem.rules.max_features
@@ -63,19 +69,26 @@ def find_best_split(
         stop = min(n_drawn + BATCH, len(space.pool) if is_further else max_features)
         draw_features(seed, n_drawn, stop, space)
         features = window(space.features, n_drawn, stop - n_drawn)
-        read_features(view, features, rows.ids, in_full, space.columns)
-        measure_ranges(view, splitter, features, n_rows, space)
+        by_row = False
+        if row_search is not None and not len(problem.rules.signs):
+            by_row = row_search.read_ranges(view, features, rows.ids, space.ranges)
+        if not by_row:
+            read_features(view, features, rows.ids, in_full, space.columns)
+            measure_ranges(view, splitter, features, n_rows, space)
         hide_features(problem.rules.hidden, features, space.ranges)
         n_listed = list_varying(splitter, seed, features, n_drawn, view.table.zero(), space)
         if is_further and n_listed > 1:
             n_listed = 1 + space.drawn[1].missing_left  # a feature may be listed twice
         drawn = window(space.drawn, 0, n_listed)
         best.is_loaded = False  # any earlier winner's ranks have been overwritten
-        if len(drawn):
+        n_drawn, any_varied = stop, any_varied or len(drawn) > 0
+        if len(drawn) == 0:
+            continue
+        if row_search is not None and by_row:
+            row_search.search(problem, rows, drawn, parts.search)
+        else:
             rank_rows(splitter, drawn, space)
             parts.search.run(problem, rows, drawn, space, view.table.is_sparse() and not in_full)
-            any_varied = True
-        n_drawn = stop
     return_features(n_drawn, space)
     best.is_loaded &= in_full or not view.table.is_sparse()
 

@@ -133,9 +133,16 @@ class SumCriterion(Criterion):
         raise NotImplementedError
 
     def sum_left(
-        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
+        self,
+        stats: NodeStats,
+        rows: NodeRows,
+        thresholds: np.ndarray,
+        values: np.ndarray,
+        left: np.ndarray,
+        at: slice,
     ) -> None:
-        """Set `left[:, at]` to the statistics of the rows that rank no higher than each row."""
+        """Set `left[:, at]` to the statistics of the rows up to each threshold. A row has one of
+        `values` for them all, or one for each."""
         raise NotImplementedError
 
     def complete(self, stats: NodeStats, left: np.ndarray, n: int) -> None:

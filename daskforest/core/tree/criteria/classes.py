@@ -10,6 +10,7 @@ from daskforest.core.arrays.summing import Destinations, add_at, add_in_columns
 from daskforest.core.arrays.vectors import (
     broadcast,
     fill,
+    row_of,
     shifted,
     to_float,
     total,
@@ -147,14 +148,21 @@ class ClassCriterion(_Arrays, SumCriterion):
             sums[ROWS] += total(counts)
 
     def sum_left(
-        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
+        self,
+        stats: NodeStats,
+        rows: NodeRows,
+        thresholds: np.ndarray,
+        values: np.ndarray,
+        left: np.ndarray,
+        at: slice,
     ) -> None:
         for i in vectorised(at.start, at.stop):
-            thresholds = ranks[shifted(i, -at.start)]
+            own = shifted(i, -at.start)
+            limits = thresholds[own]
             if stats.stop == FIRST_SUM + 2:  # as in most tiny nodes; then sums stay in registers
                 both = second = broadcast(0)
                 for row in range(U(len(rows.ids))):
-                    weights = where(thresholds >= ranks[row], rows.weights[row], 0)
+                    weights = where(limits >= row_of(values, row, own), rows.weights[row], 0)
                     is_second = stats.first_in_bin + self.columns[0, row] - FIRST_SUM
                     both, second = both + weights, second + (weights & -is_second)
                 left[FIRST_SUM][i] = to_float(both - second)
@@ -166,11 +174,11 @@ class ClassCriterion(_Arrays, SumCriterion):
                     for row in range(U(len(rows.ids))):
                         sums = left[U(stats.first_in_bin + self.columns[output, row])]
                         weight = float(rows.weights[row])
-                        sums[i] = sums[i] + where(thresholds >= ranks[row], weight, 0.0)
+                        sums[i] = sums[i] + where(limits >= row_of(values, row, own), weight, 0.0)
             if self.counts_rows:
                 counts = broadcast(0)
                 for row in range(U(len(rows.ids))):
-                    counts = counts + where(thresholds >= ranks[row], 1, 0)
+                    counts = counts + where(limits >= row_of(values, row, own), 1, 0)
                 left[ROWS][i] = to_float(counts)
 
     def complete(self, stats: NodeStats, left: np.ndarray, n: int) -> None:

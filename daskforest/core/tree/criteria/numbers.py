@@ -18,6 +18,7 @@ from daskforest.core.arrays.vectors import (
     maximum,
     minimum,
     power_below,
+    row_of,
     shifted,
     store_rows,
     to_float,
@@ -165,15 +166,22 @@ class NumberCriterion(_Arrays, SumCriterion):
             sums[first + U(FIRST_SUM)] += total(s)
 
     def sum_left(
-        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
+        self,
+        stats: NodeStats,
+        rows: NodeRows,
+        thresholds: np.ndarray,
+        values: np.ndarray,
+        left: np.ndarray,
+        at: slice,
     ) -> None:
         for output in range(U(len(self.summary))):
             scaled = self.scaled[output]
             for i in vectorised(at.start, at.stop):
-                thresholds = ranks[shifted(i, -at.start)]
+                own = shifted(i, -at.start)
+                limits = thresholds[own]
                 counts = w = s = broadcast(0)
                 for row in range(U(len(rows.ids))):
-                    goes_left = thresholds >= ranks[row]
+                    goes_left = limits >= row_of(values, row, own)
                     counts = counts + where(goes_left, 1, 0)
                     w = w + where(goes_left, rows.weights[row], 0)
                     s = s + where(goes_left, scaled[row], 0)

@@ -105,9 +105,15 @@ class RelabellingCriterion(_Arrays, Squares):
         self.squares.add_up_to(stats, rows, ranks, rank, sums)
 
     def sum_left(
-        self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, left: np.ndarray, at: slice
+        self,
+        stats: NodeStats,
+        rows: NodeRows,
+        thresholds: np.ndarray,
+        values: np.ndarray,
+        left: np.ndarray,
+        at: slice,
     ) -> None:
-        self.squares.sum_left(stats, rows, ranks, left, at)
+        self.squares.sum_left(stats, rows, thresholds, values, left, at)
 
     def bound(self, stats: NodeStats, statistic: int, left: np.ndarray, bins: slice) -> np.ndarray:
         return self.squares.bound(stats, statistic, left, bins)
