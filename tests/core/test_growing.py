@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from daskforest.core.arrays import buffers
 from daskforest.core.tree import row_search
 from daskforest.core.tree.by_column import copy_by_column
 from daskforest.core.tree.pruning import truncate
@@ -83,6 +84,23 @@ def test_plain_numpy_grows_the_same_trees():
     trees = trees_under_each_option()
     assert pickle.loads(plain.stdout) == trees
     assert any(len(tree.ordered_features) for tree in trees)
+
+
+@pytest.mark.parametrize("octet", [0x01, 0x7F, 0xFF])
+def test_what_was_left_in_memory_changes_no_tree(octet, monkeypatch):
+    def trees():
+        X, y, _, _ = problem("squared_error", 1, 700)
+        in_blocks = grow(X, y, TreeSettings("squared_error", 4), max_rows=90)
+        return [in_blocks, *trees_under_each_option()]
+
+    def soiled(size):
+        memory = recycled(size)
+        memory[:size] = octet
+        return memory
+
+    expected, recycled = trees(), buffers._recycled
+    monkeypatch.setattr(buffers, "_recycled", soiled)
+    assert trees() == expected
 
 
 @pytest.mark.parametrize("seed", range(4))

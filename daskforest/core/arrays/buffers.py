@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 PADDING = 64  # the most that a vector instruction reads or writes past the end of its data
-_MOST_SPARE = 2**25  # bytes of each size
+_LARGEST_SPARE, _MOST_SPARE = 2**23, 2**25  # bytes: in one piece, and in all the pieces of a size
 
 _spare: dict[int, deque[mmap.mmap]] = {}
 
@@ -22,8 +22,7 @@ def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
 
     Pages that are never written to cost nothing, so buffers can be sized for the worst case.
     """
-    length = (shape[-1] + PADDING + 31) & -32 | 16  # 16 x odd, so rows do not share cache sets
-    shape = *shape[:-1], length
+    shape = _padded(shape)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     # Clearing a small one takes no longer than a few page faults. NumPy would let go of the GIL for
     # that, and clear every page of a large one or ask for huge ones.
@@ -31,6 +30,17 @@ def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
     memory = bytearray(size + 64) if is_small else mmap.mmap(-1, size + 64, access=mmap.ACCESS_COPY)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64
     return np.ndarray(shape, dtype, memory, start)
+
+
+def scratch(*shape: int, dtype: DTypeLike) -> np.ndarray:
+    """A `buffer` that is not cleared, for a kernel that writes before it reads."""
+    shape = _padded(shape)
+    return np.ndarray(shape, dtype, _recycled(math.prod(shape) * np.dtype(dtype).itemsize))
+
+
+def _padded(shape: tuple[int, ...]) -> tuple[int, ...]:
+    length = (shape[-1] + PADDING + 31) & -32 | 16  # 16 x odd, so rows do not share cache sets
+    return *shape[:-1], length
 
 
 def uncleared(lengths: Sequence[int], dtypes: Sequence[DTypeLike]) -> list[np.ndarray]:
@@ -46,6 +56,8 @@ def _recycled(size: int) -> np.ndarray:
 
     Fresh pages can cost a small fit a quarter of its time, and huge ones more on some hosts.
     """
+    if size > _LARGEST_SPARE:
+        return buffer(size, dtype=np.uint8)
     size = 1 << max(size - 1, mmap.PAGESIZE).bit_length()
     spare = _spare.setdefault(size, deque(maxlen=_MOST_SPARE // size))
     try:

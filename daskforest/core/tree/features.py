@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.buffers import buffer, record_type
+from daskforest.core.arrays.buffers import buffer, record_type, scratch
 from daskforest.core.arrays.fields import reading_space
 from daskforest.core.arrays.vectors import (
     broadcast,
@@ -71,7 +71,7 @@ class DrawnFeatures(NamedTuple):
 
 
 def feature_space(shape: TableShape, is_ranked: bool, n_rows: int) -> DrawnFeatures:
-    ranks = buffer(2 * BATCH, n_rows, dtype=np.int32)
+    ranks = scratch(2 * BATCH, n_rows, dtype=np.int32)
     columns = Columns(
         values=ranks if is_ranked else buffer(BATCH + 1, n_rows, dtype=np.float64),
         n_entries=buffer(BATCH, dtype=np.int64),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from daskforest.core.arrays.buffers import buffer
+from daskforest.core.arrays.buffers import buffer, scratch
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import BoundKernels, step
@@ -90,7 +90,7 @@ class Grower:
         self.work = Workspace(
             parts,
             rows,
-            buffer(n_nodes, dtype=NODE),
+            scratch(n_nodes, dtype=NODE),
             Entries(buffer(n_values, dtype=np.int32), buffer(n_values, dtype=np.float64)),
             self.recipe.width,
             buffer(n_nodes, dtype=np.int32),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.buffers import buffer
+from daskforest.core.arrays.buffers import buffer, scratch
 from daskforest.core.arrays.ordering import count_smaller
 from daskforest.core.arrays.summing import Destinations, cumulate
 from daskforest.core.arrays.vectors import (
@@ -38,7 +38,7 @@ class Histogram(NamedTuple):
 
 
 def histogram_space(n_bins: int, n_statistics: int) -> Histogram:
-    sums = buffer((n_bins + 4) * n_statistics, dtype=np.int64)
+    sums = scratch((n_bins + 4) * n_statistics, dtype=np.int64)
     return Histogram(sums, buffer(2 * BATCH, _TILE, dtype=np.int32))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskforest.core.arrays.buffers import buffer, record_type
+from daskforest.core.arrays.buffers import buffer, record_type, scratch
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.ordering import (
     first_equal,
@@ -178,11 +178,11 @@ class HistogramSearch(_Arrays):
         return cls(
             max_bins,
             histogram_space(n_bins, n_statistics),
-            buffer(n_statistics, n_bins, dtype=np.float64),
-            scores=buffer(n_bins, dtype=np.float64),
-            bounds=buffer(n_bins, dtype=np.float64),
-            is_open=buffer(n_bins, dtype=np.int32),
-            open_bins=buffer(n_bins, dtype=np.int32),
+            scratch(n_statistics, n_bins, dtype=np.float64),
+            scores=scratch(n_bins, dtype=np.float64),
+            bounds=scratch(n_bins, dtype=np.float64),
+            is_open=scratch(n_bins, dtype=np.int32),
+            open_bins=scratch(n_bins, dtype=np.int32),
             open_rows=buffer(n_rows, dtype=np.int32),
             open_ranks=buffer(n_rows, dtype=np.int32),
             row_bins=buffer(n_rows, dtype=np.int32),
