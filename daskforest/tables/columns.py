@@ -141,5 +141,5 @@ def fits_float32(values: np.ndarray) -> bool:
         return bool(values.min() >= -(2**24) and values.max() <= 2**24)
     with np.errstate(over="ignore"):
         # The head nearly always settles a column that does not fit.
-        parts = (values[:64], values[64:]) if len(values) > 64 else [values]
+        parts = values[:64], values[64:]
         return all(((part.astype(np.float32) == part) | (part != part)).all() for part in parts)

@@ -29,8 +29,6 @@ _PYTHON_TIMES = 6e16  # microseconds on either side of it, which `datetime` can 
 
 def calendar_parts(times: np.ndarray, zone: str | None, parts: Iterable[str]) -> np.ndarray:
     """Each part of these microseconds since 1970, by the clocks of `zone`. NaN stays NaN."""
-    if len(times) == 1 and abs(times[0]) < _PYTHON_TIMES:  # a call to Arrow takes 10 µs
-        return _parts_of_one(math.floor(times[0]), zone, parts)
     missing = np.isnan(times)
     ticks = np.floor(np.where(missing, 0, times)).astype(np.int64)
     stamps = pa.array(ticks, pa.timestamp("us", zone))
@@ -41,11 +39,15 @@ def calendar_parts(times: np.ndarray, zone: str | None, parts: Iterable[str]) ->
     return found
 
 
-def _parts_of_one(ticks: int, zone: str | None, parts: Iterable[str]) -> np.ndarray:
+def parts_of_one(time: float, zone: str | None, parts: Iterable[str]) -> list:
+    """`calendar_parts` of one time, for which each call to Arrow would take 10 µs."""
+    if not abs(time) < _PYTHON_TIMES:
+        return calendar_parts(np.array([time]), zone, parts)[:, 0].tolist()
+    ticks = math.floor(time)
     if zone is not None:
         ticks = pc.local_timestamp(pa.scalar(ticks, pa.timestamp("us", zone))).value
-    time = (_EPOCH + dt.timedelta(microseconds=ticks)).timetuple()
-    return np.array([[getattr(time, PARTS[part].field)] for part in parts], np.float32)
+    fields = (_EPOCH + dt.timedelta(0, 0, ticks)).timetuple()
+    return [getattr(fields, PARTS[part].field) for part in parts]
 
 
 def part_ranges(times: np.ndarray, zone: str | None) -> np.ndarray:

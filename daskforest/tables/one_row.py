@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from daskforest.tables import containers
-from daskforest.tables.columns import CATEGORY, DATETIME, arrow_column, fits_float32
+from daskforest.tables.columns import CATEGORY, DATETIME, arrow_column
+from daskforest.tables.dates import parts_of_one
 from daskforest.tables.schema import Schema
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
@@ -16,7 +17,7 @@ _TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
 
 
 def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
-    """What `schema.encode` would give, or None unless X is one row of everyday values."""
+    """The values that `schema.encode` would give, or None unless X is one row of everyday ones."""
     if isinstance(X, pd.DataFrame) and len(X) == 1:
         row = X.iloc[0] if schema.categories else X.to_numpy(object)[0]  # whichever is quicker
         labels, values = containers.column_labels(X), row.tolist()
@@ -37,19 +38,17 @@ def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
     ]
     if None in features:
         return None
-    encoded = np.array([features], np.float64)
-    if schema.date_parts:
-        encoded = np.concatenate([encoded[0], *schema.encode_date_parts(encoded.T)])[None]
-    return encoded.astype(np.float32) if fits_float32(encoded) else encoded
+    return np.array([features + schema.encode_date_parts(features, parts_of_one)], np.float64)
 
 
 def _encode_value(schema: Schema, at: int, value: Any) -> float | None:
+    kind, held = schema.kinds.get(at), type(value)
+    if kind == CATEGORY and held in (str, int, np.int64):
+        return schema.codes[at].get(str(value))
+    if kind == DATETIME and held is pd.Timestamp and value.unit == "us":
+        return float(value.asm8.view(np.int64))
     if pd.isna(value) is True:
         return np.nan
-    if schema.kinds.get(at) == CATEGORY:
-        return schema.codes[at].get(str(value)) if type(value) in (str, int, np.int64) else None
-    if type(value) not in _TIMES_AND_TEXT or (type(value) is pd.Timestamp and value.nanosecond):
+    if kind == CATEGORY or held not in _TIMES_AND_TEXT or getattr(value, "nanosecond", 0):
         return None
-    if type(value) is pd.Timestamp and value.unit == "us" and schema.kinds.get(at) == DATETIME:
-        return float(value.asm8.view(np.int64))
     return schema.encode_column(at, arrow_column(pa.array([value]), schema.label(at)))[0]

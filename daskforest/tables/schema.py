@@ -5,6 +5,7 @@ feature for each calendar part of a time column.
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import count, groupby
@@ -205,13 +206,17 @@ class Schema:
         dtype = np.float32 if all(map(fits_float32, features)) else np.float64
         return np.array(features, dtype).T
 
-    def encode_date_parts(self, features: Any) -> list[np.ndarray]:
+    def encode_date_parts(self, features: Any, parts_of: Callable = calendar_parts) -> list:
         """The features that follow from those of the columns."""
-        encoded: list[np.ndarray] = []
-        for at, pairs in groupby(self.date_parts, itemgetter(0)):
-            parts = [part for _, part in pairs]
-            encoded.extend(calendar_parts(features[at], self.zones.get(at), parts))
+        encoded: list = []
+        for at, parts in self._parts_by_column:
+            encoded.extend(parts_of(features[at], self.zones.get(at), parts))
         return encoded
+
+    @cached_property
+    def _parts_by_column(self) -> list[tuple[int, list[str]]]:
+        runs = groupby(self.date_parts, itemgetter(0))
+        return [(at, [part for _, part in pairs]) for at, pairs in runs]
 
     def encode_column(self, at: int, column: Column) -> np.ndarray:
         kind = self.kinds.get(at, NUMBER)

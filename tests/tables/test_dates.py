@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from daskforest.tables.dates import PARTS, calendar_parts
+from daskforest.tables.dates import PARTS, calendar_parts, parts_of_one
 
 YEAR = 365.25 * 24 * 3600e6  # microseconds
 
@@ -18,5 +18,5 @@ def test_a_time_has_the_same_parts_alone_as_in_a_column(zone):
             [0.0, -0.5, np.nan],
         ]
     )
-    alone = [calendar_parts(times[[at]], zone, PARTS) for at in range(len(times))]
-    np.testing.assert_array_equal(np.hstack(alone), calendar_parts(times, zone, PARTS), strict=True)
+    alone = np.array([parts_of_one(time, zone, PARTS) for time in times], np.float32)
+    np.testing.assert_array_equal(alone.T, calendar_parts(times, zone, PARTS), strict=True)
