@@ -38,6 +38,24 @@ def keys(rng, n, top=20):
     return padded(rng.integers(0, top, n), np.int32)
 
 
+@kernel
+def compiled_divide(a, b, out):
+    for i in vectorised(0, len(a)):
+        out[i] = vectors.divide(a[i], b[i])
+
+
+def test_division_by_a_reciprocal_is_exact():
+    rng, n = np.random.default_rng(0), 2**18
+    whole = rng.integers(0, 2 ** rng.integers(1, 53, (2, n))).astype(float)
+    near_powers = 2.0**53 - rng.integers(1, 600, (2, n))  # whose reciprocals round worst
+    b = rng.uniform(1, 2, n)
+    near_ties = (b.astype(np.longdouble) * (rng.uniform(1, 2, n) + np.longdouble(2.0**-53))), b
+    for a, b in (whole[0] ** 2, np.maximum(whole[1], 1e-30)), near_powers, near_ties:
+        a, out = a.astype(float), np.empty(n)
+        compiled_divide(a, b, out)
+        np.testing.assert_array_equal(out, a / b)
+
+
 def test_vector_arithmetic():
     def arithmetic(x, n, out):
         low = high = sums = broadcast(0.0)

@@ -248,7 +248,7 @@ def test_set_aside_does_what_its_numpy_form_does():
         found[1, 3:] *= 1 - 2 * (bits >> np.arange(lanes + 1) & 1)
         expected = found.copy()
         assert compiled_set_aside(found) == simd.set_aside_in_numpy(expected, 3, 1, 2)
-        np.testing.assert_array_equal(found, expected)
+        assert found.tolist() == expected.tolist()
 
 
 @kernel

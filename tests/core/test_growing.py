@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from daskforest.core.tree import row_search
 from daskforest.core.tree.by_column import copy_by_column
 from daskforest.core.tree.pruning import truncate
 from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.table import BATCH
 from tests import reference
 from tests.core.problems import (
     CRITERIA,
@@ -56,6 +58,20 @@ def test_every_split_is_as_good_as_brute_force(criterion, seed):
     assert tree.node_impurities() * tree.node_weights() == pytest.approx(costs, **close)
     values = [reference.value(criterion, *node[1:], n_classes) for node in nodes]
     np.testing.assert_allclose(tree.node_values(), values, atol=1e-9)
+
+
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("seed", range(3))
+def test_features_that_take_several_batches_are_all_searched(criterion, seed):
+    X, y, _, n_classes = problem(criterion, seed, 100)
+    X = np.hstack([X, *(problem(criterion, seed + more, 100)[0] for more in (1, 2, 3))])
+    assert X.shape[1] > 2 * BATCH
+    settings, sampler = TreeSettings(criterion, X.shape[1], n_classes), sampler_for(100)
+    tree = grow(X, y, settings, sampler)
+    nodes = compress(nodes_of(tree, X, y, sampler.sample(0)), tree.is_split)
+    best = [reference.best_gain(criterion, *node) for node in nodes]
+    assert tree.gain == pytest.approx(best, abs=1e-9 * best[0])
+    assert grow(X, y, settings, sampler, max_rows=40) == tree
 
 
 @pytest.mark.parametrize("criterion", CRITERIA[:4])
@@ -158,12 +174,12 @@ def test_extra_trees_split_between_their_rows_and_fit_them():
 
 @pytest.mark.parametrize("criterion", ["gini", "squared_error"])
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("max_features", [3, 8, 13])
+@pytest.mark.parametrize("max_features", [3, 8, 13, 23])
 def test_random_thresholds_side_by_side_split_as_they_do_in_turn(
     criterion, seed, max_features, monkeypatch
 ):
     X, y, weights, n_classes = problem(criterion, seed, 1200)
-    X = np.c_[X, np.nan_to_num(X[:, ::2], posinf=9, neginf=-9)]
+    X = np.c_[X, np.nan_to_num(np.c_[X, X[::-1]], posinf=9, neginf=-9)]
     options = {"random_splits": True, "min_samples_leaf": 1 + seed // 2}
     settings = TreeSettings(criterion, max_features, n_classes, **options)
     arguments = X, y, settings, sampler_for(len(X), weights)

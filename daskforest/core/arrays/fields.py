@@ -14,7 +14,14 @@ from daskforest.core.arrays.intrinsics import (
     prefetch,
     shift_across,
 )
-from daskforest.core.arrays.vectors import by_eights, shifted, widen, window, within
+from daskforest.core.arrays.vectors import (
+    by_eights,
+    shifted,
+    vectorised_int32,
+    widen,
+    window,
+    within,
+)
 from daskforest.core.jit import compiled_as, step
 
 U = np.uint64
@@ -99,7 +106,7 @@ def _read_fields(
             offset, mask = fields[wanted[j]].offset, fields[wanted[j]].mask
             low = window(words, (1 + (offset - first >> 2)) * _TILE, 2 * _TILE)
             own = window(out[j], start, len(tile))
-            for i in by_eights(0, len(tile)):
+            for i in vectorised_int32(0, len(tile)):
                 own[i] = shift_across(low[i], low[shifted(i, _TILE)], 8 * offset) & mask
 
 

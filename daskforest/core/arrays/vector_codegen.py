@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 _FEATURES = numba.config.CPU_FEATURES or llvm.get_host_cpu_features().flatten()  # type: ignore[attr-defined]
-HAS_AVX512 = "+avx512f" in _FEATURES
+HAS_AVX512, _HAS_FMA = "+avx512f" in _FEATURES, "+fma" in _FEATURES.split(",")
 # Of 64 bits, in one register. Across two, LLVM would pack and unpack each mask.
 LANES = 8 if HAS_AVX512 else 4
 INT32_LANES = 16  # also where they span two, since fewer turns of a loop mispredict less
@@ -343,6 +343,20 @@ def floor(code: Code) -> Any:
     declared = ir.FunctionType(kind, [kind])
     function = cgutils.get_or_insert_function(code.builder.module, declared, name)
     return code.builder.call(function, code.args)
+
+
+@define(_common)
+def divide(code: Code) -> Any:
+    """LLVM moves the reciprocal out of a loop. The correction is Markstein's."""
+    builder, a, b = code.builder, code.argument(0, code.result), code.argument(1, code.result)
+    if not _HAS_FMA:
+        return builder.fdiv(a, b)
+    declared = ir.FunctionType(a.type, [a.type] * 3)
+    fma = cgutils.get_or_insert_function(builder.module, declared, f"llvm.fma.v{LANES}f64")
+    reciprocal = builder.fdiv(a.type([1.0] * LANES), b)
+    rough = builder.fmul(a, reciprocal)
+    remainder = builder.call(fma, [builder.fneg(rough), b, a])
+    return builder.call(fma, [remainder, reciprocal, rough])
 
 
 @define(lambda values: _like(values, types.int64))

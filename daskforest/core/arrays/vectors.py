@@ -100,6 +100,12 @@ def floor(values: Vector) -> np.ndarray:
     return np.floor(values)
 
 
+@codegen.divide
+def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a / b` to the bit, short of overflow and underflow. Quicker where a loop keeps one `b`."""
+    return a / b
+
+
 @codegen.truncate
 def truncate(values: Vector) -> np.ndarray:
     return np.asarray(values).astype(np.int64)[()]

@@ -92,8 +92,9 @@ def _find_offsets(
     if drawn.shift == BY_ORDER:
         count_smaller(ranks, n, drawn.first_bin * width, width, out)
     elif drawn.is_exact:
+        to_bin = drawn.first_bin - drawn.low
         for i in vectorised_int32(0, n):
-            out[i] = (ranks[shifted(i, start)] + (drawn.first_bin - drawn.low)) * width
+            out[i] = (ranks[shifted(i, start)] + to_bin) * width
     else:
         for i in vectorised_int32(0, n):
             out[i] = bin_of(drawn, ranks[shifted(i, start)]) * width

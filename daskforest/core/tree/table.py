@@ -12,7 +12,7 @@ from daskforest.core.arrays.vectors import fill
 from daskforest.core.jit import compiled_methods
 from daskforest.core.tree.by_column import ByColumn, take_ranks, take_values
 
-BATCH = 8  # features that are read and searched together
+BATCH = 16  # features that are read and searched together
 NO_RANK = 2**31 - 1  # above every rank
 SPARSE_ZERO = 2**30  # the rank of zero in a sparse table
 
@@ -63,7 +63,7 @@ class DenseRanks(_Dense, _Ranks):
             take_ranks(self.by_column, self.fields, features, rows, out.values)
         else:
             read_fields(self.packed, self.fields, features, rows, out.values, out.scratch)
-        fill(out.n_entries, 0, BATCH, len(rows))
+        fill(out.n_entries, 0, len(features), len(rows))
 
     def missing_rank(self, feature: int) -> int:
         return self.fields[feature].missing_rank
@@ -81,7 +81,7 @@ class DenseValues(_Dense, _Values):
             take_values(self.by_column, features, rows, out.values)
         else:
             take_columns(self.X, features, rows, out.values)
-        fill(out.n_entries, 0, BATCH, len(rows))
+        fill(out.n_entries, 0, len(features), len(rows))
 
     def missing_rank(self, feature: int) -> int:
         return NO_RANK

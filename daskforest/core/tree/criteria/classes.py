@@ -1,6 +1,6 @@
 """Criteria for class labels. A node keeps a sum for each class that it holds, and no others."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from daskforest.core.arrays.buffers import buffer
 from daskforest.core.arrays.moving import take
 from daskforest.core.arrays.summing import Destinations, add_at, add_in_columns
 from daskforest.core.arrays.vectors import (
+    Vector,
     broadcast,
+    divide,
     fill,
     row_of,
     shifted,
@@ -193,8 +195,11 @@ class ClassCriterion(_Arrays, SumCriterion):
         return class_bound(self, s, w, self.totals[statistic], stats.weight)
 
 
+@compiled_methods
 class Gini(ClassCriterion, Squares):
-    pass
+    def score(self, s: Vector, w: Vector, total: float, weight: float) -> np.ndarray:
+        divisor: Any = self.divisor(w, weight)  # which all the classes share
+        return divide(self.gain(s, w, total, weight), divisor)
 
 
 @compiled_methods
