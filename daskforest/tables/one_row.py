@@ -49,6 +49,8 @@ def _encode_value(schema: Schema, at: int, value: Any) -> float | None:
         return float(value.asm8.view(np.int64))
     if pd.isna(value) is True:
         return np.nan
-    if kind == CATEGORY or held not in _TIMES_AND_TEXT or getattr(value, "nanosecond", 0):
+    if kind == CATEGORY or held not in _TIMES_AND_TEXT:
+        return None
+    if held is pd.Timestamp and value.nanosecond:
         return None
     return schema.encode_column(at, arrow_column(pa.array([value]), schema.label(at)))[0]
