@@ -9,6 +9,7 @@ from nbclient import NotebookClient
 from PIL import Image
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("name", "least", "most"), [("moons", 0.87, 0.90), ("sine", 0, 0.20)])

@@ -23,4 +23,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version-file: .python-version
-      - run: .ci/run
+      - run: .ci/run 45
