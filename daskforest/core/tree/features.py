@@ -80,7 +80,8 @@ def feature_space(shape: TableShape, is_ranked: bool, n_rows: int) -> DrawnFeatu
         counting=np.arange(len(ranks[0]), dtype=np.int32),
         scratch=reading_space(BATCH),
     )
-    pool, features = np.tile(np.arange(shape.n_features, dtype=np.uint32), (2, 1))
+    pool, features = buffer(2, shape.n_features, dtype=np.uint32)[:, : shape.n_features]
+    pool[:] = features[:] = np.arange(shape.n_features)
     records = np.zeros(BATCH, RANGE), np.zeros(2 * BATCH, DRAWN)
     return DrawnFeatures(pool, features, columns, *records, ranks)
 
