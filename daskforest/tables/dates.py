@@ -23,7 +23,7 @@ PARTS = {
     "hour": _Part(pc.hour, "tm_hour"),
     "minute": _Part(pc.minute, "tm_min"),
 }
-_EPOCH = dt.datetime(1970, 1, 1)
+EPOCH = dt.datetime(1970, 1, 1)
 _PYTHON_TIMES = 6e16  # microseconds on either side of it, which `datetime` can hold
 
 
@@ -46,7 +46,7 @@ def parts_of_one(time: float, zone: str | None, parts: Iterable[str]) -> list:
     ticks = math.floor(time)
     if zone is not None:
         ticks = pc.local_timestamp(pa.scalar(ticks, pa.timestamp("us", zone))).value
-    fields = (_EPOCH + dt.timedelta(0, 0, ticks)).timetuple()
+    fields = (EPOCH + dt.timedelta(0, 0, ticks)).timetuple()
     return [getattr(fields, PARTS[part].field) for part in parts]
 
 

@@ -9,18 +9,18 @@ import pyarrow as pa
 
 from daskforest.tables import containers
 from daskforest.tables.columns import CATEGORY, DATETIME, arrow_column
-from daskforest.tables.dates import parts_of_one
+from daskforest.tables.dates import EPOCH, parts_of_one
 from daskforest.tables.schema import Schema
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+_PLAIN_TIMES = np.dtype("M8[us]")
 _TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
 
 
 def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
     """The values that `schema.encode` would give, or None unless X is one row of everyday ones."""
     if isinstance(X, pd.DataFrame) and len(X) == 1:
-        row = X.iloc[0] if schema.categories else X.to_numpy(object)[0]  # whichever is quicker
-        labels, values = containers.column_labels(X), row.tolist()
+        labels, values = containers.column_labels(X), only_row(X)
     elif isinstance(X, pd.Series):
         labels, values = X.index.tolist(), X.tolist()
     elif isinstance(X, dict):
@@ -41,12 +41,39 @@ def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
     return np.array([features + schema.encode_date_parts(features, parts_of_one)], np.float64)
 
 
+def only_row(frame: pd.DataFrame) -> list:
+    """Read from pandas' private blocks: with text, `iloc` takes longer than all the rest of a
+    prediction."""
+    row = np.empty(len(frame.columns), object)
+    try:
+        for block in frame._mgr.blocks:
+            row[block.mgr_locs.indexer] = _first_values(block.values)
+    except AttributeError:  # a later pandas may be built otherwise
+        return frame.astype(object).iloc[0].tolist()
+    return row.tolist()
+
+
+def _first_values(columns: Any) -> np.ndarray | str | None:
+    """Of a block, which is columns x rows, or else one column."""
+    if isinstance(columns, np.ndarray):
+        return columns[:, 0]
+    if isinstance(columns, pd.arrays.ArrowStringArray):
+        return columns.__arrow_array__()[0].as_py()
+    if isinstance(columns, pd.arrays.DatetimeArray) and columns.dtype == _PLAIN_TIMES:
+        return np.asarray(columns)[:, 0]  # which become datetimes, far sooner than Timestamps
+    if columns.ndim == 1:
+        return np.fromiter([columns[0]], object)
+    return np.fromiter([columns[at, 0] for at in range(len(columns))], object)
+
+
 def _encode_value(schema: Schema, at: int, value: Any) -> float | None:
     kind, held = schema.kinds.get(at), type(value)
     if kind == CATEGORY and held in (str, int, np.int64):
         return schema.codes[at].get(str(value))
     if kind == DATETIME and held is pd.Timestamp and value.unit == "us":
         return float(value.asm8.view(np.int64))
+    if kind == DATETIME and held is dt.datetime and value.tzinfo is None:
+        return (value - EPOCH) / value.resolution
     if pd.isna(value) is True:
         return np.nan
     if kind == CATEGORY or held not in _TIMES_AND_TEXT:

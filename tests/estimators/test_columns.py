@@ -2,17 +2,19 @@
 
 import datetime as dt
 import pickle
+from operator import attrgetter
 from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskforest
 from daskforest import RandomForestRegressor
-from daskforest.tables.one_row import encode_one_row
+from daskforest.tables import one_row
 
 
 def regressor(seed=0, **options):
@@ -131,17 +133,47 @@ def test_one_row_in_any_form(frame, rng):
         reordered = {"extra": [], **dict(reversed(record.items()))}
         for row in (X[at : at + 1], X.iloc[at], record, reordered):
             assert_array_equal(model.predict(row), expected[[at]])
-            assert_array_equal(encode_one_row(schema, row), schema.encode(X[at : at + 1]))
+            encoded = one_row.encode_one_row(schema, row)
+            assert_array_equal(encoded, schema.encode(X[at : at + 1]))
+
+
+@pytest.mark.parametrize("has_blocks", [True, False])
+def test_the_only_row_of_a_frame_of_every_type(has_blocks, monkeypatch):
+    times = pd.date_range("2024-03-01", periods=3, unit="us")
+    columns = {"a": [0.1, 0.2, None], "big": [2**60 + 1] * 3, "b": [3.0, 4, 5], "t": times}
+    columns |= {"u": times[::-1], "zoned": times.tz_localize("Asia/Tokyo"), "gap": times - times[0]}
+    columns |= {"list": [[1, 2], [], None], "flag": [True, False, True]}
+    for dtype in "str", "string[python]", "category", object, pd.ArrowDtype(pa.string()):
+        columns[str(dtype)] = pd.Series(["x", None, "y"], dtype=dtype)
+    for dtype in "Int8", "Float32", "boolean", "int64[pyarrow]", "Sparse[float]":
+        columns[dtype] = pd.Series([1, 0, None]).astype(dtype)
+    if not has_blocks:
+        monkeypatch.setattr(one_row, "_first_values", attrgetter("renamed"))
+    frame = pd.DataFrame(columns)
+    for at in range(3):
+        for found, name in zip(one_row.only_row(frame[at : at + 1]), frame, strict=True):
+            expected = frame[name].iloc[at]
+            assert pd.isna(found) if pd.isna(expected) is True else found == expected
 
 
 @pytest.mark.parametrize(
-    "change", [{"rings": "2"}, {"seen": dt.date(2024, 2, 1)}, {"height": np.float16(1)}]
+    "change",
+    [
+        {"rings": "2"},
+        {"seen": dt.date(2024, 2, 1)},
+        {"seen": dt.datetime(2024, 2, 1, 23, 59, 59, 999_999)},
+        {"seen": dt.datetime(2024, 2, 1, 1, tzinfo=dt.timezone(dt.timedelta(hours=9)))},
+        {"height": np.float16(1)},
+    ],
 )
 def test_one_row_of_other_types(frame, change):
     model = regressor().fit(frame, frame.felled)
     row = frame.iloc[0].to_dict() | change
     assert_array_equal(model.predict(row), model.predict(pd.DataFrame([row, row]))[:1])
     assert_array_equal(model.predict(pd.Series(row)), model.predict(row))
+    if "seen" in change:
+        schema = model.fitted_.schema
+        assert_array_equal(one_row.encode_one_row(schema, row), schema.encode(pd.DataFrame([row])))
 
 
 def test_a_wrong_row_is_refused(frame):

@@ -63,7 +63,7 @@ def _put_rows(some: np.ndarray, rows: np.ndarray, votes: np.ndarray) -> None:
 
 def _counts(forest: Forest, X: Any) -> range:
     """After which trees it pays to count. No winner is sure until over half have voted."""
-    if not isinstance(X, np.ndarray) or not len(X):
+    if not isinstance(X, np.ndarray) or len(X) < 2:
         return range(0)
     cost = _COUNT / len(X) + _COUNT_CELL * (X.shape[1] + forest.width)
     gap = math.ceil(max(cost / max(forest.mean_depth, 1), len(forest) / 2 / _MOST_COUNTS))
