@@ -16,9 +16,9 @@ from daskforest.core.arrays.intrinsics import (
 )
 from daskforest.core.arrays.vectors import (
     by_eights,
+    row_starts,
     shifted,
     vectorised_int32,
-    widen,
     window,
     within,
 )
@@ -55,7 +55,7 @@ def _read_singly(
     packed: np.ndarray, fields: np.ndarray, wanted: np.ndarray, records: np.ndarray, out: np.ndarray
 ) -> None:
     for i in by_eights(0, len(records)):
-        starts = widen(within(i, records[i], records[0])) * packed.shape[1]
+        starts = row_starts(packed, within(i, records[i], records[0]))
         for j in range(U(len(wanted))):
             field = fields[wanted[j]]
             out[j][i] = load_words(window(packed, field.offset, 1), starts) & field.mask

@@ -32,7 +32,7 @@ def load_words(code: Code) -> Any:
 def load_four_words(code: Code) -> Any:
     """The first 16 bytes of eight of a table's `rows`, from `first` on: a vector of each word."""
     builder, width, first = code.builder, _index(code, 1), _index(code, 3)
-    rows = [builder.zext(code.load(2, builder.add(first, I64(i)), I32), I64) for i in range(8)]
+    rows = code.indexes(code.load(2, first, ir.VectorType(I32, 8)))
     records = [code.load(0, builder.mul(row, width), ir.VectorType(I32, 4)) for row in rows]
     return code.context.make_tuple(builder, code.result, code.transpose(records))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskforest.core.arrays.intrinsics import bits_between, partition_eight, population, prefetch
-from daskforest.core.arrays.vectors import by_eights, widen, window, within
+from daskforest.core.arrays.vectors import by_eights, row_starts, window, within
 from daskforest.core.jit import Index, compiled_as
 
 U = np.uint64
@@ -90,7 +90,7 @@ def _take_columns(
     matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
     for i in by_eights(0, len(rows)):
-        starts = widen(within(i, rows[i], rows[0])) * matrix.shape[1]
+        starts = row_starts(matrix, within(i, rows[i], rows[0]))
         for j in range(U(len(columns))):
             out[j][i] = window(matrix, columns[j], 1)[starts]
 

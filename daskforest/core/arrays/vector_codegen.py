@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import batched
 from typing import Any
 
@@ -18,6 +19,7 @@ HAS_AVX512, _HAS_FMA = "+avx512f" in _FEATURES, "+fma" in _FEATURES.split(",")
 LANES = 8 if HAS_AVX512 else 4
 INT32_LANES = 16  # also where they span two, since fewer turns of a loop mispredict less
 I32, I64 = ir.IntType(32), ir.IntType(64)
+_MASK_TYPES = types.int32, types.int64
 
 
 class VectorType(types.Type):
@@ -44,12 +46,21 @@ class _Runs(types.SimpleIteratorType):
     pass
 
 
-for _class, _start in (_Run, types.int64), (_Runs, types.EphemeralPointer(types.int64)):
-    register_model(_class)(
-        lambda manager, kind, start=_start: models.StructModel(
-            manager, kind, [("start", start), ("stop", types.int64)]
-        )
-    )
+def _run_fields(lanes: int, moving: Callable) -> list:
+    """Each lane's place less `stop` is kept in both widths of mask. LLVM drops any unused."""
+    past = [(f"past_{kind}", moving(VectorType(kind, lanes))) for kind in _MASK_TYPES]
+    return [("start", moving(types.int64)), ("stop", types.int64), *past]
+
+
+@register_model(_Run)
+def _run_model(manager: Any, kind: _Run) -> Any:
+    return models.StructModel(manager, kind, _run_fields(kind.lanes, lambda field: field))
+
+
+@register_model(_Runs)
+def _runs_model(manager: Any, kind: Any) -> Any:
+    fields = _run_fields(kind.yield_type.lanes, types.EphemeralPointer)
+    return models.StructModel(manager, kind, fields)
 
 
 class Code:
@@ -119,7 +130,7 @@ class Code:
         return [self.shuffle(*two, lanes) for lanes in halves for two in pairs]
 
     def run(self, number: int) -> list:
-        return [self.builder.extract_value(self.args[number], field) for field in (0, 1)]
+        return cgutils.unpack_tuple(self.builder, self.args[number])
 
     def pointer(self, number: int, index: Any, to: Any) -> Any:
         """To an element of an array argument, whose last axis must be contiguous."""
@@ -134,10 +145,23 @@ class Code:
         self.builder.store(value, self.pointer(number, index, value.type), align=1)
 
     def lanes(self, number: int) -> list:
-        """Of a vector of indexes."""
-        vector, builder = self.args[number], self.builder
-        indexes = [builder.extract_element(vector, I32(lane)) for lane in range(vector.type.count)]
-        return [builder.zext(index, I64) for index in indexes]
+        """Of an argument that is a vector of indexes."""
+        return self.indexes(self.args[number])
+
+    def indexes(self, vector: Any) -> list:
+        """Those of 32 bits are taken two at a time, since loads set the pace of a gather."""
+        builder, is_narrow = self.builder, vector.type.element == I32
+        if is_narrow:
+            vector = builder.bitcast(vector, ir.VectorType(I64, vector.type.count // 2))
+        words = [builder.extract_element(vector, I32(lane)) for lane in range(vector.type.count)]
+        if not is_narrow:
+            return [builder.zext(word, I64) for word in words]
+        low, high = partial(builder.and_, rhs=I64(2**32 - 1)), partial(builder.lshr, rhs=I64(32))
+        return [self._as_it_is(half(word)) for word in words for half in (low, high)]
+
+    def _as_it_is(self, index: Any) -> Any:
+        """Through empty assembly. LLVM would scale the index itself, which an address does free."""
+        return self.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [index], side_effect=False)
 
     def gather(self, pointers: list) -> Any:
         """By plain loads, which beat the processors' own gather instructions."""
@@ -253,8 +277,13 @@ _store(operator.setitem)
 def vectorised(lanes: int) -> Callable:
     @define(lambda start, stop: _Runs(f"runs({lanes})", _Run(lanes)))
     def write(code: Code) -> Any:
-        start = cgutils.alloca_once_value(code.builder, code.argument(0, types.int64))
-        return cgutils.make_anonymous_struct(code.builder, [start, code.argument(1, types.int64)])
+        builder, start, stop = code.builder, *(code.argument(at, types.int64) for at in (0, 1))
+        fields = [cgutils.alloca_once_value(builder, start), stop]
+        for kind in _MASK_TYPES:
+            first = code.convert(builder.sub(start, stop), types.int64, VectorType(kind, lanes))
+            past = builder.add(first, first.type([*range(lanes)]))
+            fields.append(cgutils.alloca_once_value(builder, past))
+        return cgutils.make_anonymous_struct(builder, fields)
 
     return write
 
@@ -262,13 +291,17 @@ def vectorised(lanes: int) -> Callable:
 @lower_builtin("iternext", _Runs)
 def _next_run(*call: Any) -> Any:
     code = Code(*call)
-    counter, stop = code.run(0)
-    start = code.builder.load(counter)
-    lanes = I64(code.kinds[0].yield_type.lanes)
-    code.builder.store(code.builder.add(start, lanes, flags=["nsw"]), counter)
-    run = cgutils.make_anonymous_struct(code.builder, [start, stop])
-    more = code.builder.icmp_signed("<", start, stop)
-    return cgutils.make_anonymous_struct(code.builder, [run, more])
+    builder, (counter, stop, *pasts) = code.builder, code.run(0)
+
+    def advance(pointer: Any) -> Any:
+        now = builder.load(pointer)
+        lanes = now.type(code.kinds[0].yield_type.lanes)
+        builder.store(builder.add(now, lanes, flags=["nsw"]), pointer)
+        return now
+
+    start = advance(counter)
+    run = cgutils.make_anonymous_struct(builder, [start, stop, *map(advance, pasts)])
+    return cgutils.make_anonymous_struct(builder, [run, builder.icmp_signed("<", start, stop)])
 
 
 @define(lambda array, start, n: array.copy(layout=array.layout if array.ndim == 1 else "A"))
@@ -285,23 +318,16 @@ def window(code: Code) -> Any:
 
 @define(lambda i, by: i)
 def shifted(code: Code) -> Any:
-    ends = [code.builder.add(end, code.argument(1, types.int64)) for end in code.run(0)]
-    return cgutils.make_anonymous_struct(code.builder, ends)
+    start, stop, *pasts = code.run(0)
+    ends = [code.builder.add(end, code.argument(1, types.int64)) for end in (start, stop)]
+    return cgutils.make_anonymous_struct(code.builder, ends + pasts)
 
 
 @define(lambda i, values, neutral: values)
 def within(code: Code) -> Any:
-    """The mask is read from a row of ones and then zeros, which is quicker than working it out."""
-    builder, (start, stop), lanes = code.builder, code.run(0), code.result.lanes
-    bits = getattr(code.result.dtype, "bitwidth", 64)
-    row = b"\xff" * (lanes * bits // 8) + bytes(lanes * bits // 8)
-    row = code.context.insert_const_bytes(builder.module, row, f"lanes{lanes}x{bits}")
-    surplus = builder.sub(builder.add(start, I64(lanes)), stop)
-    at = builder.mul(code.extreme(">", types.int64, surplus, I64(0)), I64(bits // 8))
-    signs = ir.VectorType(ir.IntType(bits), lanes)
-    pointer = builder.gep(builder.bitcast(row, ir.IntType(8).as_pointer()), [at])
-    loaded = builder.load(builder.bitcast(pointer, signs.as_pointer()), align=1)
-    inside = code.operate("<", types.int64, loaded, signs(None))
+    builder, (_, _, narrow, wide) = code.builder, code.run(0)
+    past = narrow if getattr(code.result.dtype, "bitwidth", 64) == 32 else wide
+    inside = builder.icmp_signed("<", past, past.type(None))
     return builder.select(inside, code.args[1], code.argument(2, code.result))
 
 

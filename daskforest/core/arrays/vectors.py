@@ -180,6 +180,12 @@ def row_of(values: np.ndarray, row: Index, i: slice) -> Vector:
 
 
 @step
+def row_starts(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """In the flat matrix. Factors of 32 bits multiply in a third of the time."""
+    return widen(rows) * np.uint32(matrix.shape[1])
+
+
+@step
 def fill(out: np.ndarray, start: int, stop: int, value: float) -> None:
     for i in vectorised(start, stop):
         out[i] = value

@@ -18,6 +18,7 @@ from daskforest.core.tree.table import BATCH
 
 U = np.uint64
 _MOST_ROWS = 512  # whose values stay in the fastest cache
+_ROWS_A_CHECK = 32  # for missing values
 _FEWEST_FEATURES = 3  # a vector takes as long to fill however few of its lanes are wanted
 
 
@@ -48,18 +49,19 @@ class RowSearch(_Arrays):
         for j in vectorised(0, len(features)):
             columns = within(j, features[j], features[0])
             low, high = broadcast(np.inf), broadcast(-np.inf)
-            for row in range(len(rows)):
-                self.values[U(row)][j] = table.X[rows[U(row)]][columns]
-                ours = self.values[U(row)][j]
-                low, high, sums = minimum(ours, low), maximum(ours, high), sums + ours
-                if row & 31 == 1 and np.isnan(total(sums)):
+            for start in range(0, len(rows), _ROWS_A_CHECK):
+                for row in range(U(start), U(min(start + _ROWS_A_CHECK, len(rows)))):
+                    self.values[row][j] = table.X[rows[row]][columns]
+                    ours = self.values[row][j]
+                    low, high, sums = minimum(ours, low), maximum(ours, high), sums + ours
+                if np.isnan(total(sums)):
                     return False
             self.low[j], self.high[j] = low, high
         for column in range(U(len(features))):
             found = ranges[column]
             found.low, found.high = self.low[column], self.high[column]
             found.has_missing = found.is_ordered = False
-        return not np.isnan(total(sums))
+        return True
 
     def search(
         self, problem: Problem, rows: NodeRows, drawn: np.ndarray, space: HistogramSearch
