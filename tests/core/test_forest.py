@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from daskforest.core.arrays.vectors import vectorised_int32
 from daskforest.core.jit import kernel
 from daskforest.core.tree import addresses, batch_predictor, simd, unpacking
 from daskforest.core.tree import forest as forest_module
@@ -236,19 +237,25 @@ def test_every_walk_runs_uncompiled():
     np.testing.assert_array_equal(pickle.loads(run.stdout), [forest.predict(X)] * 3)
 
 
-@kernel
-def compiled_set_aside(lists):
-    return simd.set_aside(lists, 3, 1, 2)
+def append_and_total(values, out):
+    n = 0
+    for i in vectorised_int32(0, len(values)):
+        n = simd.append(out[0], 3, values[i], values[i] < 0)
+        out[1][i] = simd.running_total(values[i])
+    return n
 
 
-def test_set_aside_does_what_its_numpy_form_does():
-    lanes = simd.LANES
-    for bits in range(2**lanes):
-        found = np.arange(1, 4 * (lanes + 4) + 1, dtype=np.int32).reshape(4, -1)
-        found[1, 3:] *= 1 - 2 * (bits >> np.arange(lanes + 1) & 1)
-        expected = found.copy()
-        assert compiled_set_aside(found) == simd.set_aside_in_numpy(expected, 3, 1, 2)
-        assert found.tolist() == expected.tolist()
+def test_vector_operations_agree_with_numpy_for_every_choice_of_lanes():
+    signs = 1 - 2 * (np.arange(2**16)[:, None] >> np.arange(16) & 1)
+    every = (signs * np.arange(1, 17)).astype(np.int32)
+    for run, cases in (kernel(append_and_total), every), (append_and_total, every[::99]):
+        found = np.full((len(cases), 2, 20), 99, np.int32)
+        counts = np.array([*map(run, cases, found, strict=True)]) - 3
+        np.testing.assert_array_equal(counts, (cases < 0).sum(axis=1))
+        appended = found[:, 0, 3:][np.arange(17) < counts[:, None]]
+        np.testing.assert_array_equal(appended, cases[cases < 0])
+        assert (found[:, 0, [0, 1, 2, 19]] == 99).all()
+        np.testing.assert_array_equal(found[:, 1, :16], cases.cumsum(axis=1))
 
 
 @kernel

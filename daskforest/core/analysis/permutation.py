@@ -25,11 +25,11 @@ from daskforest.core.tree.batch_predictor import (
 from daskforest.core.tree.batches import column_offsets, copy_columns, sent_left
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.structure import Tree
-from daskforest.core.tree.unpacking import Unpacked, space_for_tree, unpack
+from daskforest.core.tree.unpacking import ROOT_LINK, Unpacked, space_for_tree, unpack
 
 U = np.uint64
 TILE_CELLS = 1 << 20
-ROOT_LINK, UNTESTED = 1, np.iinfo(np.int32).max
+UNTESTED = np.iinfo(np.int32).max
 
 
 class _Walker(NamedTuple):
@@ -179,7 +179,7 @@ def _trace_paths(walker: _Walker, tile: _Tile, start: int, stop: int) -> None:
         tile.error[row] = _squared_error(walker, node, tile.truth, row)
         while node > 0:
             split = (node - 1) >> 1
-            tile.first_test[U(walker.split_columns[U(split)]), row] = ROOT_LINK + split
+            tile.first_test[U(walker.split_columns[U(split)]), row] = ROOT_LINK + 2 * split
             node = walker.split_nodes[U(split)]
 
 

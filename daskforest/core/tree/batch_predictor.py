@@ -7,15 +7,23 @@ rows step down together, a level at a time and without branches.
 
 import numpy as np
 
-from daskforest.core.arrays.moving import fetch
+from daskforest.core.arrays.moving import fetch, take
+from daskforest.core.arrays.ordering import list_positive
 from daskforest.core.arrays.vector_codegen import HAS_AVX512
 from daskforest.core.arrays.vectors import vectorised_int32, where
 from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.tree.batches import ROUND, Batch, aligned_empty, as_batch, sent_left
 from daskforest.core.tree.layout import Layout
 from daskforest.core.tree.routing import category_position, goes_left
-from daskforest.core.tree.simd import LANES, set_aside, take_splits
-from daskforest.core.tree.unpacking import Unpacked, collect, space_for_tree, unpack
+from daskforest.core.tree.simd import append, take_splits
+from daskforest.core.tree.unpacking import (
+    ROOT_LINK,
+    Unpacked,
+    collect,
+    space_for_tree,
+    split_at,
+    unpack,
+)
 
 U = np.uint64
 GROUP = 512  # rows that step together
@@ -26,13 +34,13 @@ _MOST_BUSY = 4096
 _LARGE_TREE, _NODES_A_COLUMN = 2**16, 256
 _GROUPS_A_SAMPLE = 32  # rows may be sorted, so the busy splits can change
 
-# The lists in `walks`: rows on their way, rows at their leaves, and the rows to be walked.
-ROWS, LINKS, DONE_ROWS, DONE_LINKS, _PICKED = range(5)
-_CELLS, _LEFT, _RIGHT, _THRESHOLDS = range(5, 9)  # what a step has found
+# The lists in `walks`: rows on their way, and rows at their leaves.
+ROWS, LINKS, DONE_ROWS, DONE_LINKS = range(4)
+_CELLS, _LEFT, _RIGHT, _THRESHOLDS = range(4, 8)  # what a step has found
 
 
 def space_for_walks() -> np.ndarray:
-    return aligned_empty((9, 2 * (GROUP + ROUND) + 16), np.int32)  # twice as long, for float64
+    return aligned_empty((8, 2 * (GROUP + ROUND) + 16), np.int32)  # twice as long, for float64
 
 
 def walk_batch(
@@ -71,15 +79,13 @@ def _walk_trees(
             if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n >= 2 * _SAMPLE:
                 n_busy = _find_busy(tree.splits, cells, links[:_SAMPLE], least, busy)
             for row in range(len(links)):
-                walks[ROWS, row] = walks[_PICKED, row] = row
-                links[row] = root
+                walks[ROWS, row], links[row] = row, root
             _pass_busy(tree.splits, cells, links, busy[:n_busy])
             if len(mask):
                 n = _keep_picked(mask[number, start : start + n], walks)
             descend(tree.splits, cells, walks, n)
-            for i in range(n):  # back in the rows' order, in which memory is quickest
-                links[np.uint32(walks[DONE_ROWS, i])] = ~walks[DONE_LINKS, i]
-            collect(stored, tree, walks[_PICKED, :n], links, sums[start:], leaves[start:, number:])
+            rows, ends = walks[DONE_ROWS, :n], walks[DONE_LINKS]
+            collect(stored, tree, rows, ends, sums[start:], leaves[start:, number:])
 
 
 @step
@@ -95,7 +101,7 @@ def _place_categories(orders: np.ndarray, batch: Batch) -> None:
 
 @step
 def _read_split(splits: np.ndarray, cells: np.ndarray, link: Index) -> tuple:
-    split = splits[U(link)]
+    split = split_at(splits, link)
     return link, cells[split.offset :], split.threshold, split.children[0], split.children[1]
 
 
@@ -124,7 +130,7 @@ def _find_busy(
             busy[U(n_busy)] = link
             _pass_busy(splits, cells, links, busy[n_busy : n_busy + 1])
             n_busy += 1
-            children = splits[U(link)].children
+            children = split_at(splits, link).children
             busy[U(2 * n_busy - 1)], busy[U(2 * n_busy)] = children[0], children[1]
     return n_busy
 
@@ -143,11 +149,8 @@ def _pass_busy(splits: np.ndarray, cells: np.ndarray, links: np.ndarray, busy: n
 
 @step
 def _keep_picked(picks: np.ndarray, walks: np.ndarray) -> int:
-    n = 0
-    for row in range(len(picks)):
-        walks[ROWS, U(n)] = walks[_PICKED, U(n)] = row
-        walks[LINKS, U(n)] = walks[LINKS, row]
-        n += picks[row]
+    n = list_positive(picks, walks[ROWS])
+    take(walks[LINKS], walks[ROWS], n, walks[LINKS])
     return n
 
 
@@ -161,7 +164,7 @@ def descend(splits: np.ndarray, cells: np.ndarray, walks: np.ndarray, n_walks: i
     while n:
         n = _set_aside_done(walks, n, n_walks - n)
         for i in vectorised_int32(n, n + 1):  # make up the last vector
-            rows[i], links[i] = 0, 1
+            rows[i], links[i] = 0, ROOT_LINK
         # Two short loops overlap more cache misses than one that reads both splits and cells.
         for i in vectorised_int32(0, n):
             threshold[i], offset, left[i], right[i] = take_splits(splits, links[i])
@@ -173,11 +176,14 @@ def descend(splits: np.ndarray, cells: np.ndarray, walks: np.ndarray, n_walks: i
 @step
 def _set_aside_done(walks: np.ndarray, n: int, n_done: int) -> int:
     """Returns how many of the n are left."""
-    for i in range(LANES):  # the last vector is made up with leaves, which later ones overwrite
-        walks[LINKS, U(n + i)] = -1
+    for i in vectorised_int32(n, n + 1):  # make up the last vector with leaves, soon overwritten
+        walks[LINKS][i] = -1
     n_left = 0
-    for start in range(0, n, LANES):
-        count = set_aside(walks, start, n_left, n_done)
-        n_done += count
-        n_left += LANES - count
+    for i in vectorised_int32(0, n):
+        rows, links = walks[ROWS][i], walks[LINKS][i]
+        is_done, goes_on = links < 0, links >= 0
+        append(walks[DONE_ROWS], n_done, rows, is_done)
+        n_done = append(walks[DONE_LINKS], n_done, links, is_done)
+        append(walks[ROWS], n_left, rows, goes_on)
+        n_left = append(walks[LINKS], n_left, links, goes_on)
     return n_left

@@ -1,80 +1,76 @@
-"""The two vector operations of the walk that Numba does not find by itself, in portable LLVM."""
+"""The vector operations that only prediction uses, in portable LLVM.
+
+They are for the int32 vectors of a `vectorised_int32` loop.
+"""
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from daskforest.core.arrays.vector_codegen import HAS_AVX512, Code, VectorType, define
+from daskforest.core.arrays.vector_codegen import HAS_AVX512, I32, I64, Code, VectorType, define
 
-LANES = 16 if HAS_AVX512 else 8
-_INT8, _INT32, _INT64 = map(ir.IntType, (8, 32, 64))
-_VECTOR = ir.VectorType(_INT32, LANES)
+_BYTES = ir.VectorType(ir.IntType(8), 8)
 # For each set of eight lanes, written as bits: those lanes, and then the others.
 _IS_OTHER = ~np.arange(2**8)[:, None] >> np.arange(8) & 1
 _ORDERS = np.argsort(_IS_OTHER, kind="stable").astype(np.uint8).tobytes()
 
 
-def set_aside_in_numpy(lists: np.ndarray, start: int, n_kept: int, n_aside: int) -> int:
-    """Part LANES pairs by the sign of their second members. Returns how many are negative.
-
-    The pairs come from the first two lines of `lists` (int32), at `start`. They go back there
-    at `n_kept`, or if negative to the next two at `n_aside`; the rest of each vector is filler.
-    """
-    pairs = lists[:2, start : start + LANES].copy()
-    is_negative = pairs[1] < 0
-    for line, at, is_chosen in (0, n_kept, ~is_negative), (2, n_aside, is_negative):
-        chosen = np.flatnonzero(is_chosen)
-        filler = np.arange(len(chosen), LANES) if HAS_AVX512 else np.flatnonzero(~is_chosen)
-        lists[line : line + 2, at : at + LANES] = pairs[:, np.append(chosen, filler)]
-    return int(is_negative.sum())
-
-
-def _compress(context: Any, builder: Any, values: Any, is_chosen: Any) -> Any:
-    """The chosen lanes first, and then any filler."""
+def _compress(code: Code, values: Any, is_chosen: Any, bits: Any) -> Any:
+    """One register's chosen lanes, and then any filler."""
+    builder, kind = code.builder, values.type
     if HAS_AVX512:
-        declared = ir.FunctionType(_VECTOR, [_VECTOR, is_chosen.type, _VECTOR])
-        name = f"llvm.experimental.vector.compress.v{LANES}i32"
+        declared = ir.FunctionType(kind, [kind, is_chosen.type, kind])
+        name = f"llvm.experimental.vector.compress.v{kind.count}i32"
         function = cgutils.get_or_insert_function(builder.module, declared, name)
         return builder.call(function, [values, is_chosen, values])
-    orders = context.insert_const_bytes(builder.module, _ORDERS, "lane_orders")
-    orders = builder.bitcast(orders, ir.VectorType(_INT8, LANES).as_pointer())
-    bits = builder.zext(builder.bitcast(is_chosen, _INT8), _INT64)
-    order = builder.zext(builder.load(builder.gep(orders, [bits]), align=1), _VECTOR)
-    result = _VECTOR(None)
-    for lane in map(_INT32, range(LANES)):  # LLVM knows this as one permutation
+    orders = code.context.insert_const_bytes(builder.module, _ORDERS, "lane_orders")
+    orders = builder.bitcast(orders, _BYTES.as_pointer())
+    order = builder.zext(builder.load(builder.gep(orders, [bits]), align=1), kind)
+    result = kind(None)
+    for lane in map(I32, range(kind.count)):  # LLVM knows this as one permutation
         value = builder.extract_element(values, builder.extract_element(order, lane))
         result = builder.insert_element(result, value, lane)
     return result
 
 
-def _generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    lists = context.make_array(signature.args[0])(context, builder, args[0])
-    start, n_kept, n_aside = args[1:]
-
-    def vector_at(line: int, index: Any) -> Any:
-        first = builder.mul(builder.extract_value(lists.shape, 1), _INT64(line))
-        address = builder.gep(lists.data, [builder.add(first, index)])
-        return builder.bitcast(address, _VECTOR.as_pointer())
-
-    pairs = [builder.load(vector_at(line, start), align=4) for line in (0, 1)]
-    is_kept, is_negative = (builder.icmp_signed(op, pairs[1], _VECTOR(None)) for op in (">=", "<"))
-    for first_line, index, is_chosen in (0, n_kept, is_kept), (2, n_aside, is_negative):
-        for line, values in enumerate(pairs, first_line):
-            chosen = _compress(context, builder, values, is_chosen)
-            builder.store(chosen, vector_at(line, index), align=4)
-    return builder.ctpop(builder.zext(builder.bitcast(is_negative, ir.IntType(LANES)), _INT64))
+@define(lambda out, n, values, is_chosen: types.int64)
+def _append(code: Code) -> Any:
+    builder, n, vectors = code.builder, code.argument(1, types.int64), code.args[2:]
+    registers = [vectors] if HAS_AVX512 else zip(*map(code.halves, vectors), strict=True)
+    for values, is_chosen in registers:
+        bits = builder.zext(builder.bitcast(is_chosen, ir.IntType(values.type.count)), I64)
+        code.store(0, n, _compress(code, values, is_chosen, bits))
+        n = builder.add(n, builder.ctpop(bits))
+    return n
 
 
-@intrinsic
-def _set_aside(_: Any, lists: Any, start: Any, n_kept: Any, n_aside: Any) -> Any:
-    return types.int64(lists, types.int64, types.int64, types.int64), _generate
+@_append
+def append(out: np.ndarray, n: int, values: np.ndarray, is_chosen: np.ndarray) -> int:
+    """Put the chosen values after the first n of `out`, and return how many that makes.
+
+    It may spoil as many places after the n as there are values.
+    """
+    chosen = values[is_chosen]
+    out[n : n + len(chosen)] = chosen
+    return n + len(chosen)
 
 
-set_aside: Any = set_aside_in_numpy if config.DISABLE_JIT else _set_aside  # type: ignore[attr-defined]
+@define(lambda values: values)
+def _running_total(code: Code) -> Any:
+    [sums] = code.args
+    n = sums.type.count
+    for gap in (2**power for power in range(n.bit_length() - 1)):
+        earlier = code.shuffle(sums.type(None), sums, [*range(n - gap, 2 * n - gap)])
+        sums = code.builder.add(sums, earlier)
+    return sums
+
+
+@_running_total
+def running_total(values: np.ndarray) -> np.ndarray:
+    return values.cumsum(dtype=values.dtype)
 
 
 def _split_types(splits: Any, links: VectorType) -> Any:
@@ -85,21 +81,22 @@ def _split_types(splits: Any, links: VectorType) -> Any:
 @define(_split_types)
 def _take_splits(code: Code) -> Any:
     """A record's last four words are one load. They hold a float32 threshold too."""
-    builder, links, n_words = code.builder, code.lanes(1), code.kinds[0].dtype.size // 4
-    starts = [code.pointer(0, link, _INT32) for link in links]
-    four = ir.VectorType(_INT32, 4).as_pointer()
-    ends = [builder.bitcast(builder.gep(start, [_INT64(n_words - 4)]), four) for start in starts]
+    builder, n_words = code.builder, code.kinds[0].dtype.size // 4
+    words = code.pointer(0, I64(0), I32)
+    starts = [builder.gep(words, [builder.mul(at, I64(n_words // 2))]) for at in code.lanes(1)]
+    four = ir.VectorType(I32, 4).as_pointer()
+    ends = [builder.bitcast(builder.gep(start, [I64(n_words - 4)]), four) for start in starts]
     fields = code.transpose([builder.load(end, align=4) for end in ends])
     reals = code.context.get_value_type(code.result[0])
     if n_words == 4:
         fields[0] = builder.bitcast(fields[0], reals)
     else:
-        fields[0] = code.gather([code.pointer(0, link, reals.element) for link in links])
+        fields[0] = code.gather([builder.bitcast(at, reals.element.as_pointer()) for at in starts])
     return code.context.make_tuple(builder, code.result, fields)
 
 
 @_take_splits
 def take_splits(splits: np.ndarray, links: np.ndarray) -> tuple:
     """The thresholds, offsets, left and right children of a vector of `Unpacked.splits`."""
-    taken = splits[links]
+    taken = splits[links >> 1]
     return taken["threshold"], taken["offset"], *taken["children"].T

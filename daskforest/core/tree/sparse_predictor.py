@@ -27,10 +27,10 @@ class SparseBatch(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """A path is named by the link of the split that it turns off at, and the root's by 0."""
+    """A path is named by the place of the split that it turns off at, and the root's by 0."""
 
     of_split: np.ndarray
-    leaf: np.ndarray  # each path's label
+    leaf: np.ndarray  # the link at which each path ends
     of_row: np.ndarray
     picked: np.ndarray  # space for a list of rows
 
@@ -64,32 +64,32 @@ def _walk_trees(
         for row in range(len(paths.of_row)):
             paths.of_row[row] = 0
         _extend(paths, 0, tree.splits[0].children[1])
-        for link in range(1, 1 + stored.n_nodes // 2):
-            _turn_off(tree.splits, link, batch, paths)
+        for place in range(1, 1 + stored.n_nodes // 2):
+            _turn_off(tree.splits, place, batch, paths)
         n_picked = 0
         for row in range(len(paths.of_row)):
-            paths.of_row[row] = paths.leaf[U(paths.of_row[row])]
+            paths.of_row[U(n_picked)] = paths.leaf[U(paths.of_row[row])]
             paths.picked[U(n_picked)] = row
             n_picked += len(mask) == 0 or mask[number, row]
         collect(stored, tree, paths.picked[:n_picked], paths.of_row, sums, leaves[:, number:])
 
 
 @step
-def _turn_off(splits: np.ndarray, link: int, batch: SparseBatch, paths: Paths) -> None:
-    split, path = splits[link], paths.of_split[link]
+def _turn_off(splits: np.ndarray, place: int, batch: SparseBatch, paths: Paths) -> None:
+    split, path = splits[place], paths.of_split[place]
     threshold, feature, missing_left = split.threshold, split.offset >> 1, split.offset & 1 > 0
     zero_left = goes_left(0.0, threshold, False)
     _extend(paths, path, split.children[1 - zero_left])
-    _extend(paths, link, split.children[int(zero_left)])
+    _extend(paths, place, split.children[int(zero_left)])
     for entry in range(U(batch.indptr[feature]), U(batch.indptr[feature + 1])):
         row = U(batch.indices[entry])
         if paths.of_row[row] == path:
             turns = goes_left(batch.data[entry], threshold, missing_left) != zero_left
-            paths.of_row[row] = link if turns else path
+            paths.of_row[row] = place if turns else path
 
 
 @step
 def _extend(paths: Paths, path: int, link: int) -> None:
-    """Without a branch: no split has link 0, and a path is extended to its leaf last."""
-    paths.of_split[U(max(link, 0))] = path
-    paths.leaf[U(path)] = ~link
+    """Without a branch: no split has place 0, and a path is extended to its leaf last."""
+    paths.of_split[U(max(link >> 1, 0))] = path
+    paths.leaf[U(path)] = link

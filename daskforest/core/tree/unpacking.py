@@ -1,24 +1,30 @@
 """One tree at a time, copied into records that need no decoding, for a batch of rows.
 
-A *link* leads to a node. It is 1 + the number of a split, or the complement of a leaf's label.
+A *link* leads to a node. It is the complement of a leaf's label, or twice the place of a split's
+record: an address can scale an index by 8 bytes, and no more, without a further instruction.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.jit import step, subroutine
+from daskforest.core.arrays.buffers import PADDING
+from daskforest.core.arrays.vectors import total, vectorised_int32, where, within
+from daskforest.core.jit import Index, step, subroutine
 from daskforest.core.tree.addresses import copy_integers, copy_reals
 from daskforest.core.tree.layout import Layout
+from daskforest.core.tree.simd import append, running_total
 from daskforest.core.tree.structure import LEAF
 
 U = np.uint64
+ROOT_LINK = 2  # if the root is a split
 _CHUNK = 1024  # nodes that are widened at a time
+_COUNTING = np.arange(_CHUNK, dtype=np.int32)
 
 
 class Unpacked(NamedTuple):
-    splits: np.ndarray  # by link; the root is the second child of the first
-    entries: np.ndarray  # leaves x 2: where each one's entries start and stop
+    splits: np.ndarray  # after a first record, whose second child is the root
+    entries: np.ndarray  # where each node's start, unless the tree is plain
     column: np.ndarray  # of each entry
     value: np.ndarray
     integers: np.ndarray  # scratch
@@ -31,7 +37,7 @@ def space_for_tree(layout: Layout, dtype: np.dtype) -> Unpacked:
     n_splits, n_entries = layout.trees["n_nodes"].max() // 2, layout.trees["n_entries"].max()
     return Unpacked(
         splits=np.empty(1 + n_splits, np.dtype((np.record, fields))),
-        entries=np.empty((1 + n_splits, 2), np.uint32),
+        entries=np.empty(2 * n_splits + 2 + PADDING, np.int32),
         column=np.empty(n_entries, np.int32),
         value=np.empty(n_entries),
         integers=np.empty((3, _CHUNK + 16), np.int32),
@@ -40,13 +46,18 @@ def space_for_tree(layout: Layout, dtype: np.dtype) -> Unpacked:
 
 
 @step
+def split_at(splits: np.ndarray, link: Index) -> Any:
+    return splits[U(link >> 1)]
+
+
+@step
 def unpack(
     stored: Any, column_of: np.ndarray, offsets: np.ndarray, by_node: bool, tree: Unpacked
 ) -> None:
-    """A leaf's label is its node if `by_node`, and otherwise its number among the leaves."""
-    n_splits = 0
+    """A leaf's label is its node if `by_node`. For values, a plain tree's leaves are numbered."""
+    n_splits, is_numbered = 0, _is_plain(stored) and not by_node
     for start in range(-1, stored.n_nodes, _CHUNK):  # so that no chunk parts two children
-        n = _unpack_links(stored, start, n_splits, by_node, tree)
+        n = _unpack_links(stored, start, n_splits, is_numbered, tree)
         _unpack_tests(stored, n_splits, n, column_of, offsets, tree)
         n_splits += n
     if not by_node:
@@ -54,20 +65,19 @@ def unpack(
 
 
 @subroutine
-def _unpack_links(stored: Any, start: int, n_splits: int, by_node: bool, tree: Unpacked) -> int:
+def _unpack_links(stored: Any, start: int, n_splits: int, is_numbered: bool, tree: Unpacked) -> int:
     """Link a chunk of nodes to their parents. Lists its splits' features, and returns how many."""
     size = min(stored.n_nodes - start, _CHUNK)
     split_feature, feature, links = tree.integers[0], tree.integers[1], tree.integers[2]
     feature[0] = LEAF  # the root has no sibling
     copy_integers(stored.feature, max(start, 0), feature[int(start < 0) : size])
     n = 0
-    for i in range(size):  # leaves and splits alternate at random, so avoid branches
-        split_feature[U(n)] = tested = feature[i]
-        n += 1 + (tested >> 31)
-        links[i] = n
-    for i in range(size):
-        link = n_splits + links[i]
-        links[i] = link if feature[i] != LEAF else ~(start + i - (0 if by_node else link))
+    for i in vectorised_int32(0, size):
+        is_split = within(i, feature[i], LEAF) != LEAF
+        place = running_total(where(is_split, np.int32(1), np.int32(0))) + (n_splits + n)
+        label = _COUNTING[i] + start - place * int(is_numbered)
+        links[i] = where(is_split, 2 * place, -1 - label)
+        n = append(split_feature, n, feature[i], is_split)
     parents = tree.splits[(start + 1) // 2 :]
     for i in range(size // 2):
         children = parents[i].children
@@ -100,17 +110,12 @@ def _unpack_values(stored: Any, tree: Unpacked) -> None:
     copy_reals(stored.value, 0, tree.value[: stored.n_entries])
     if _is_plain(stored):
         return
-    n_leaves = n_entries = 0
-    for start in range(0, stored.n_nodes, _CHUNK):
-        size = min(stored.n_nodes - start, _CHUNK)
-        feature, count = tree.integers[0, :size], tree.integers[1, :size]
-        copy_integers(stored.feature, start, feature)
-        copy_integers(stored.value_count, start, count)
-        for i in range(size):  # a split's are overwritten by the next node's
-            tree.entries[U(n_leaves), 0] = n_entries
-            n_entries += count[i]
-            tree.entries[U(n_leaves), 1] = n_entries
-            n_leaves -= feature[i] >> 31
+    n_entries = tree.entries[0] = 0
+    ends = tree.entries[1 : 1 + stored.n_nodes]
+    copy_integers(stored.value_count, 0, ends)
+    for i in vectorised_int32(0, len(ends)):
+        counts = ends[i]
+        n_entries, ends[i] = n_entries + total(counts), running_total(counts) + n_entries
 
 
 @step
@@ -132,29 +137,29 @@ def collect(
     stored: Any,
     tree: Unpacked,
     rows: np.ndarray,
-    labels: np.ndarray,
+    links: np.ndarray,
     sums: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
-    """Add these rows' values to `sums`, or put their labels in the first column of any `leaves`."""
+    """For rows and the links to their leaves: add the values to `sums`, or put the labels in the
+    first column of any `leaves`."""
     if len(leaves):
-        for row in rows:
-            leaves[U(row), 0] = labels[U(row)]
+        for i in range(U(len(rows))):
+            leaves[np.uint32(rows[i]), 0] = ~links[i]
         return
     is_plain = _is_plain(stored)
     if is_plain and sums.shape[1] == 1:
-        for row in rows:
-            sums[np.uint32(row), 0] += tree.value[np.uint32(labels[U(row)])]
+        for i in range(U(len(rows))):
+            sums[np.uint32(rows[i]), 0] += tree.value[np.uint32(~links[i])]
         return
-    for i in range(len(rows)):
-        row = np.uint32(rows[i])
-        leaf = np.uint32(labels[row])
+    for i in range(U(len(rows))):
+        row, leaf = np.uint32(rows[i]), np.uint32(~links[i])
         if is_plain:
             sums[row, np.uint32(tree.column[leaf])] += tree.value[leaf]
             continue
-        entry = U(tree.entries[leaf, 0])
+        entry = U(tree.entries[leaf])
         while True:  # most leaves have one entry, which a `for` loop is slow to find
             sums[row, np.uint32(tree.column[entry])] += tree.value[entry]
             entry += U(1)
-            if entry == tree.entries[leaf, 1]:
+            if entry == U(tree.entries[leaf + U(1)]):
                 break
