@@ -9,7 +9,6 @@ import numpy as np
 
 from daskforest.core.arrays.moving import fetch, take
 from daskforest.core.arrays.ordering import list_positive
-from daskforest.core.arrays.vector_codegen import HAS_AVX512
 from daskforest.core.arrays.vectors import vectorised_int32, where
 from daskforest.core.jit import Index, kernel, step, subroutine
 from daskforest.core.tree.batches import ROUND, Batch, aligned_empty, as_batch, sent_left
@@ -28,7 +27,7 @@ from daskforest.core.tree.unpacking import (
 U = np.uint64
 GROUP = 512  # rows that step together
 _SAMPLE = 256  # rows that show which splits are busy
-_BUSY = 11 if HAS_AVX512 else 16  # of them, since a step costs as much as many tests of a split
+_BUSY = 16  # of them, since a step costs as much as many tests of a split
 _MOST_BUSY = 4096
 # A tree of so many nodes pushes the cells out of cache, and with so many a column reads them all.
 _LARGE_TREE, _NODES_A_COLUMN = 2**16, 256
