@@ -12,7 +12,7 @@ from daskforest.core.arrays.intrinsics import (
     load_words,
     population,
     prefetch,
-    shift_across,
+    shift_down,
 )
 from daskforest.core.arrays.vectors import (
     by_eights,
@@ -37,7 +37,7 @@ def record_width(last_offset: int) -> int:
 
 def reading_space(n_fields: int) -> np.ndarray:
     """For reading up to so many fields at a time."""
-    return buffer((4 * n_fields + 2) * _TILE, dtype=np.int32)
+    return buffer((4 * n_fields + 3) * _TILE, dtype=np.int32)
 
 
 @step
@@ -65,18 +65,20 @@ def _read_singly(
 def _transpose(
     packed: np.ndarray, first: int, stop: int, records: np.ndarray, words: np.ndarray
 ) -> None:
-    """Give each word of the records, from byte `first` to `stop`, a tile's length of `words`."""
-    width = packed.shape[1]
+    """Give each word of the records, from byte `first` to `stop`, a tile's length of `words`.
+
+    The first two such lengths are for where the records start.
+    """
+    starts = window(words, 0, 2 * _TILE).view(np.int64)
     for i in by_eights(0, len(records)):
-        words[i] = within(i, records[i], records[0])
+        starts[i] = row_starts(packed, within(i, records[i], records[0]))
     for span in range(first, stop, SPAN):
-        start, at = min(span, width - SPAN), 0
-        out = window(words, (1 + (start - first >> 2)) * _TILE, 4 * _TILE)
+        start = min(span, packed.shape[1] - SPAN)
+        out = window(words, (2 + (start - first >> 2)) * _TILE, 4 * _TILE)
         for i in by_eights(0, len(records)):
-            a, b, c, d = load_four_words(window(packed, start, 1), width, words, at)
+            a, b, c, d = load_four_words(window(packed, start, 1), starts[i])
             out[i], out[shifted(i, _TILE)] = a, b
             out[shifted(i, 2 * _TILE)], out[shifted(i, 3 * _TILE)] = c, d
-            at += 8
 
 
 def _read_fields(
@@ -104,10 +106,12 @@ def _read_fields(
         _transpose(packed, first, stop, tile, words)
         for j in range(U(len(wanted))):
             offset, mask = fields[wanted[j]].offset, fields[wanted[j]].mask
-            low = window(words, (1 + (offset - first >> 2)) * _TILE, 2 * _TILE)
+            low = window(words, (2 + (offset - first >> 2)) * _TILE, _TILE)
+            shift = 8 * offset & 31
+            high = window(low, _TILE if shift else 0, _TILE)  # no word can be shifted by all its 32
             own = window(out[j], start, len(tile))
             for i in vectorised_int32(0, len(tile)):
-                own[i] = shift_across(low[i], low[shifted(i, _TILE)], 8 * offset) & mask
+                own[i] = (shift_down(low[i], shift) | high[i] << (-shift & 31)) & mask
 
 
 @compiled_as(_read_fields)

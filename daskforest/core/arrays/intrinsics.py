@@ -28,23 +28,17 @@ def load_words(code: Code) -> Any:
     return code.gather([code.pointer(0, start, I32) for start in code.lanes(1)])
 
 
-@_intrinsic(lambda octets, width, rows, first: types.UniTuple(VectorType(types.int32, 8), 4))
+@_intrinsic(lambda octets, starts: types.UniTuple(VectorType(types.int32, starts.lanes), 4))
 def load_four_words(code: Code) -> Any:
-    """The first 16 bytes of eight of a table's `rows`, from `first` on: a vector of each word."""
-    builder, width, first = code.builder, _index(code, 1), _index(code, 3)
-    rows = code.indexes(code.load(2, first, ir.VectorType(I32, 8)))
-    records = [code.load(0, builder.mul(row, width), ir.VectorType(I32, 4)) for row in rows]
-    return code.context.make_tuple(builder, code.result, code.transpose(records))
+    """The 16 bytes that start at each of a vector of bytes, as a vector of each word."""
+    records = [code.load(0, start, ir.VectorType(I32, 4)) for start in code.lanes(1)]
+    return code.context.make_tuple(code.builder, code.result, code.transpose(records))
 
 
-@_intrinsic(lambda low, high, shift: low)
-def shift_across(code: Code) -> Any:
-    """The 32 bits from bit `shift` on, of words that `high` continues."""
-    kind = code.args[0].type
-    declared = ir.FunctionType(kind, [kind] * 3)
-    name = f"llvm.fshr.v{kind.count}i32"
-    function = cgutils.get_or_insert_function(code.builder.module, declared, name)
-    return code.builder.call(function, [code.args[1], code.args[0], code.argument(2, code.result)])
+@_intrinsic(lambda words, shift: words)
+def shift_down(code: Code) -> Any:
+    """`words >> shift`, with zeros coming in."""
+    return code.builder.lshr(code.args[0], code.argument(1, code.result))
 
 
 @_intrinsic(lambda octets, at: types.none)

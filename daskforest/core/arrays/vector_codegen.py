@@ -145,12 +145,9 @@ class Code:
         self.builder.store(value, self.pointer(number, index, value.type), align=1)
 
     def lanes(self, number: int) -> list:
-        """Of an argument that is a vector of indexes."""
-        return self.indexes(self.args[number])
-
-    def indexes(self, vector: Any) -> list:
-        """Those of 32 bits are taken two at a time, since loads set the pace of a gather."""
-        builder, is_narrow = self.builder, vector.type.element == I32
+        """Of a vector of indexes. Those of 32 bits come in pairs, as loads set a gather's pace."""
+        builder, vector = self.builder, self.args[number]
+        is_narrow = vector.type.element == I32
         if is_narrow:
             vector = builder.bitcast(vector, ir.VectorType(I64, vector.type.count // 2))
         words = [builder.extract_element(vector, I32(lane)) for lane in range(vector.type.count)]

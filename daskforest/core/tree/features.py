@@ -110,8 +110,8 @@ class BestSplitter(NamedTuple):
         for i in vectorised_int32(0, n):
             ours = within(i, ranks[i], ranks[0])
             low, high = minimum(ours, low), maximum(ours, high)
-        out.low, out.high = least(low), greatest(high)
-        out.has_missing = out.high == out.missing_rank
+        highest = greatest(high)
+        out.low, out.high, out.has_missing = least(low), highest, highest == out.missing_rank
         if out.has_missing:
             high = broadcast(np.int32(-1))
             for i in vectorised_int32(0, n):
