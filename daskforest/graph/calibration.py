@@ -17,7 +17,7 @@ from daskforest.graph.runner import Runner
 from daskforest.graph.tasks import in_groups
 from daskforest.storage.forest import StoredForest
 
-_CACHED_COUNTS = 2**17
+_COUNTS_AT_ONCE = 2**19
 # In rows x trees: what is done before a cluster's tasks would start, and what a thread is worth.
 _FEW_DRAWS = 2**21
 _THREAD_DRAWS, _THREAD_WALKS = 200_000, 100_000
@@ -58,7 +58,7 @@ def _sample_block(
     chosen = np.flatnonzero((derive(U(seed), numbers) <= share * 2.0**64) & (weights > 0))
 
     def not_drawn(trees: slice) -> np.ndarray:
-        batches = in_groups(tree_seeds[trees], 1 + _CACHED_COUNTS // len(rows))
+        batches = in_groups(tree_seeds[trees], 1 + _COUNTS_AT_ONCE // len(rows))
         counts = map(sampler.counts, batches)
         if len(chosen) < len(rows):
             counts = map(methodcaller("take", chosen, axis=1), counts)
