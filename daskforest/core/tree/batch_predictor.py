@@ -61,7 +61,7 @@ def _walk_trees(
     walks: np.ndarray,
     busy: np.ndarray,
 ) -> None:
-    n_rows, n_busy = batch.codes.shape[1], 0
+    n_rows, n_busy = batch.codes.listed.shape[1], 0
     least = 3 * _BUSY if len(mask) else _BUSY  # about a third of the rows are out of bag
     for number in range(len(layout.trees)):
         stored = layout.trees[number]
@@ -87,15 +87,18 @@ def _walk_trees(
             collect(stored, tree, rows, ends, sums[start:], leaves[start:, number:])
 
 
-@step
+@subroutine
 def _place_categories(orders: np.ndarray, batch: Batch) -> None:
+    codes, positions = batch.codes, batch.codes.positions
     for column in range(len(orders)):
-        codes, order = batch.codes[column], orders[column]
+        listed, places, order = codes.listed[column], codes.places[column], orders[column]
+        for place in range(U(codes.counts[column])):
+            positions[place] = category_position(listed[place], order)
         cells = batch.cells[batch.offsets[column, 0] :]
         twin = batch.cells[batch.offsets[column, 1] :]
-        for row in range(len(codes)):
-            cells[row] = position = category_position(codes[row], order)
-            twin[row] = sent_left(position)
+        for i in vectorised_int32(0, len(listed)):
+            cells[i] = found = positions[places[i]]
+            twin[i] = sent_left(found)
 
 
 @step

@@ -7,12 +7,22 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from daskforest.core.arrays.moving import take_many
-from daskforest.core.arrays.vectors import window
+from daskforest.core.arrays.vectors import maximum, window
 from daskforest.core.jit import kernel, step
 from daskforest.core.tree.layout import Layout
 
 U = np.uint64
 ROUND = 64  # vector loops run on to a multiple of this many rows
+_BUCKETS = 4096
+
+
+class Codes(NamedTuple):
+    """The ordered features, whose columns each tree fills. It looks up a repeated code once."""
+
+    listed: np.ndarray  # each feature's codes, with few repeats, up to its count
+    counts: np.ndarray
+    places: np.ndarray  # features x rows: where each row's code is listed
+    positions: np.ndarray  # scratch
 
 
 class Batch(NamedTuple):
@@ -20,7 +30,7 @@ class Batch(NamedTuple):
 
     cells: np.ndarray  # flat
     offsets: np.ndarray  # columns x 2: where a split reads it, without and with `missing_left`
-    codes: np.ndarray  # ordered features x rows, from which each tree fills their columns
+    codes: Codes
 
 
 def as_batch(layout: Layout, X: np.ndarray) -> Batch:
@@ -30,8 +40,27 @@ def as_batch(layout: Layout, X: np.ndarray) -> Batch:
     has_twin = copy_columns(X, layout.features, columns)
     twins[has_twin] = np.fmax(columns[has_twin], -np.inf)
     has_twin[:n_ordered] = True
-    codes = columns[:n_ordered, : len(X)].copy()
+    listed, places = columns[:n_ordered, : len(X)].copy(), np.zeros((n_ordered, stride), np.int32)
+    codes = Codes(listed, np.zeros(n_ordered, np.int64), places, np.empty(len(X), X.dtype))
+    if n_ordered:
+        _list_codes(codes, np.zeros(_BUCKETS, np.int32))
     return Batch(cells.ravel(), column_offsets(has_twin, stride), codes)
+
+
+@kernel
+def _list_codes(codes: Codes, latest: np.ndarray) -> None:
+    """Close up the repeats in `listed`, by a hash table that forgets whatever collides."""
+    for column in range(len(codes.listed)):
+        listed, n = codes.listed[column], 0
+        for row in range(U(len(listed))):
+            code = listed[row]
+            bucket = U(int(code) & _BUCKETS - 1 if abs(code) < 2**31 else _BUCKETS - 1)
+            known = listed[U(latest[bucket])]
+            if latest[bucket] >= n or not (known == code or (known != known and code != code)):
+                listed[U(n)], latest[bucket] = code, n
+                n += 1
+            codes.places[column, row] = latest[bucket]
+        codes.counts[column] = n
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -51,7 +80,7 @@ def column_offsets(has_twin: np.ndarray, stride: int) -> np.ndarray:
 @step
 def sent_left(x: Any) -> Any:
     """A cell's value in the twin of its column."""
-    return x if x == x else -np.inf
+    return maximum(x, -np.inf)
 
 
 def copy_columns(X: np.ndarray, features: np.ndarray, columns: np.ndarray) -> np.ndarray:
