@@ -132,7 +132,7 @@ class ShardedPlan:
         elif orderable_features(settings):
             surveys = measure(_survey_targets, TargetSurvey.merge, seeds)
             sums = measure(_sum_responses, add, list(zip(seeds, surveys, strict=True)))
-            orders = [order_categories(ours, settings) for ours in sums]
+            orders = [order_categories([ours], settings)[0] for ours in sums]  # to spare memory
         sizes = measure(_size, _add_sizes, seeds)
         return held, [
             (TreeContext(seed, recipe.rules(seed, float(weight)), unit, ours), n_rows)

@@ -157,9 +157,9 @@ def answer_questions(
     asking = [(tree, *pair) for tree, pair in enumerate(questions) if pair[1]]
     with job.growers.borrow(job.recipe) as grower:
         for shard, trees in zip(shards if asking else [], by_shard, strict=False):
-            plain_view = shard.block.view({}, job.recipe.settings)
+            plain_view = shard.block.view([], job.recipe.settings)
             for tree, orders, asked in asking:
-                view = shard.block.view(orders, job.recipe.settings) if orders else plain_view
+                view = shard.block.view([orders], job.recipe.settings) if orders else plain_view
                 found = visit(grower, view, trees[tree], asked)
                 _merge_into(answers, {(tree, n): found[n] for n in found}, job, questions)
     return NodeSamples(by_shard, answers)

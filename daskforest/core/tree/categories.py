@@ -6,6 +6,8 @@ categories are ordered only where they differ by clearly more than chance, and t
 shrunk to the overall one. All sums here are integers, which blocks of rows can add up.
 """
 
+from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -105,30 +107,38 @@ def _add_responses(
     sums[-1, 1] = squares
 
 
-def order_categories(sums: np.ndarray, settings: TreeSettings) -> Orders:
+def order_categories(sums_by_tree: Sequence[np.ndarray], settings: TreeSettings) -> list[Orders]:
+    """Arrays here are trees x codes, or trees x features."""
     features, starts = orderable_features(settings), _code_starts(settings)
-    rows, totals = sums[:-1].T.astype(np.float64)
-    n, total = rows[: starts[1]].sum(), totals[: starts[1]].sum()
+    sums, owner = np.stack(sums_by_tree), np.repeat(np.arange(len(features)), np.diff(starts))
+    groups = np.add.outer(len(features) * np.arange(len(sums)), owner)
+
+    def by_feature(values: np.ndarray) -> np.ndarray:  # bincount adds in a fixed order
+        return np.bincount(groups.ravel(), values.ravel()).reshape(len(sums), -1)
+
+    rows, totals = np.moveaxis(sums[:, :-1], -1, 0).astype(np.float64)
+    n, total = (each[:, : starts[1]].sum(axis=1, keepdims=True) for each in (rows, totals))
     excess = totals - rows * (total / n)
-    # A one-way analysis of variance for each feature. bincount adds in a fixed order.
-    owner = np.repeat(np.arange(len(features)), np.diff(starts))
-    between = np.bincount(owner, excess * excess / np.maximum(rows, 1))
-    within = np.maximum(sums[-1, 1] - total * total / n - between, 0)
-    seen = np.bincount(owner, rows > 0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = between * (n - seen) / (within * (seen - 1))
+    # A one-way analysis of variance for each feature.
+    between = by_feature(excess * excess / np.maximum(rows, 1))
+    within = np.maximum(sums[:, -1:, 1] - total * total / n - between, 0)
+    seen = by_feature(rows > 0)
     is_multiclass = min(settings.n_classes, default=0) > 2
     common = rows >= (_MIN_CATEGORY_ROWS_MULTICLASS if is_multiclass else _MIN_CATEGORY_ROWS)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = between * (n - seen) / (within * (seen - 1))
+        prior_rows = n / seen / (ratio - 1) + 1e-9
+        means = excess * common / (rows + prior_rows[:, owner])
+    means[:, starts[1:] - 1] = 0  # missing values take no position
     clear = (ratio > _MIN_VARIANCE_RATIO) & (between > _MIN_VARIANCE_SHARE * within)
-    trusted = excess * common
-    orders = {}
-    for j in np.flatnonzero(clear & (np.bincount(owner, rows * common) > n / 2)):
-        ours = slice(starts[j], starts[j + 1] - 1)
-        prior_rows = n / seen[j] / (ratio[j] - 1) + 1e-9
-        means = trusted[ours] / (rows[ours] + prior_rows)
-        if means.any():
-            orders[features[j]] = positions = np.empty(len(means), np.uint32)
-            positions[means.argsort(kind="stable")] = np.arange(len(means))
+    clear &= (by_feature(rows * common) > n / 2) & (by_feature(means != 0) > 0)
+
+    orders: list[Orders] = [{} for _ in sums]
+    for j in np.flatnonzero(clear.any(axis=0)):
+        trees = np.flatnonzero(clear[:, j])
+        in_order = means[trees, starts[j] : starts[j + 1] - 1].argsort(kind="stable")
+        for tree, positions in zip(trees, in_order.argsort().astype(np.uint32), strict=True):
+            orders[tree][features[j]] = positions
     return orders
 
 
@@ -142,29 +152,36 @@ def random_orders(settings: TreeSettings, seed: int) -> Orders:
 
 
 class CategoryOrders(NamedTuple):
-    """One tree's `Orders` and one block's codes, as kernels read them."""
+    """Some trees' `Orders` and one block's codes, as kernels read them."""
 
     codes: np.ndarray
-    code_column: np.ndarray  # for each feature; -1 unless it is ordered
-    positions: np.ndarray  # for each code; empty if no feature is ordered
+    code_column: np.ndarray  # trees x features; -1 unless the tree orders the feature
+    positions: np.ndarray  # trees x codes; empty if no feature is ordered
+    tree: np.ndarray  # the one that is growing
 
 
 def flatten_orders(
-    orders: Orders, codes: np.ndarray, settings: TreeSettings, is_ranked: bool
+    by_tree: Sequence[Orders], codes: np.ndarray, settings: TreeSettings, is_ranked: bool
 ) -> CategoryOrders:
-    missing = np.int32(NO_RANK) if is_ranked else np.nan
-    starts = _code_starts(settings) if orders else [0]
-    positions = np.full(starts[-1], missing)
-    code_column = np.full(len(settings.n_categories), -1)
-    for column, feature in enumerate(orderable_features(settings) if orders else []):
-        if feature in orders:
-            code_column[feature] = column
-            positions[starts[column] : starts[column + 1] - 1] = orders[feature]
-    return CategoryOrders(read_only(codes), code_column, positions)
+    features, starts = orderable_features(settings), _code_starts(settings).tolist()
+    n_trees, column_of = len(by_tree) * any(by_tree), dict(zip(features, count()))
+    positions = np.full((n_trees, starts[-1]), np.int32(NO_RANK) if is_ranked else np.nan)
+    code_column = np.full((n_trees, len(settings.n_categories)), -1)
+    for tree, orders in enumerate(by_tree):
+        for feature, order in orders.items():
+            code_column[tree, feature] = column = column_of[feature]
+            positions[tree, starts[column] : starts[column + 1] - 1] = order
+    return CategoryOrders(read_only(codes), code_column, positions, np.zeros(1, U))
+
+
+@step
+def is_ordered(orders: CategoryOrders, feature: int) -> bool:
+    return len(orders.positions) > 0 and orders.code_column[orders.tree[0], feature] >= 0
 
 
 @step
 def read_positions(orders: CategoryOrders, feature: int, rows: np.ndarray, out: np.ndarray) -> None:
-    column = U(orders.code_column[feature])
+    tree = orders.tree[0]
+    column, positions = U(orders.code_column[tree, feature]), orders.positions[tree]
     for i in range(U(len(rows))):
-        out[i] = orders.positions[orders.codes[rows[i], column]]
+        out[i] = positions[orders.codes[rows[i], column]]

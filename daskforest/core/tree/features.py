@@ -28,7 +28,7 @@ from daskforest.core.arrays.vectors import (
 )
 from daskforest.core.jit import compiled_methods, step
 from daskforest.core.tree.block import BlockView
-from daskforest.core.tree.categories import read_positions
+from daskforest.core.tree.categories import is_ordered, read_positions
 from daskforest.core.tree.nodes import Record
 from daskforest.core.tree.seeds import RANDOM_THRESHOLD, U, derive, uniform
 from daskforest.core.tree.table import BATCH, NO_RANK, Columns, TableShape
@@ -189,7 +189,7 @@ def read_features(
     view.table.read(features, rows, in_full, columns)
     if len(view.orders.positions):
         for j in range(len(features)):
-            if view.orders.code_column[features[j]] >= 0:
+            if is_ordered(view.orders, features[j]):
                 read_positions(view.orders, features[j], rows, columns.values[j])
 
 
@@ -203,9 +203,7 @@ def measure_ranges(
 ) -> None:
     for j in range(U(len(features))):
         found, n = space.ranges[j], space.columns.n_entries[j]
-        found.is_ordered = (
-            len(view.orders.positions) > 0 and view.orders.code_column[features[j]] >= 0
-        )
+        found.is_ordered = is_ordered(view.orders, features[j])
         found.missing_rank = NO_RANK if found.is_ordered else view.table.missing_rank(features[j])
         splitter.measure(space.columns.values[j], n, found)
         if view.table.is_sparse() and n < n_rows:

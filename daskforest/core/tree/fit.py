@@ -56,9 +56,12 @@ def fit_trees(
     for batch in partition_all(_trees_at_once(grower, block), seeds):
         sample, sample_ends = sampler.samples(batch, grower.sample_space(len(batch) * len(block)))
         sample = _reweight(recipe, block, sample)
-        orders = _order_categories(recipe, block, sample, batch[0])
+        orders = _order_categories(recipe, block, sample.rows, sample_ends, batch)
         rules = recipe.rules(batch[0], float(sample.weights[: sample_ends[0]].sum()))
-        contexts = [TreeContext(seed, rules, sample.unit, orders) for seed in batch]
+        contexts = [
+            TreeContext(seed, rules, sample.unit, own)
+            for seed, own in zip(batch, orders, strict=True)
+        ]
         roots = root_nodes(batch)
         if sample_ends[0] > grower.max_rows:
             if unfinished:
@@ -80,14 +83,14 @@ def fit_trees(
 
 
 def _trees_at_once(grower: Grower, block: Block) -> int:
-    """One, unless the trees are small and differ only in their seeds and samples."""
+    """One, unless the trees are small and differ only in their seeds, samples and orders."""
     settings = grower.recipe.settings
     reweights = settings.balance_classes or grower.recipe.criterion.weight_bits
     has_own_rules = settings.min_weight_fraction_leaf or settings.min_impurity_decrease
-    has_own_features = settings.features_per_tree or block.codes.size
-    if reweights or has_own_rules or has_own_features or len(block) > grower.max_rows:
+    if reweights or has_own_rules or settings.features_per_tree or len(block) > grower.max_rows:
         return 1
-    return max(BATCH_ROWS // len(block), 1)
+    n_codes = sum(settings.n_categories)  # each takes about as much working space as eight rows
+    return max(BATCH_ROWS // max(len(block), 8 * n_codes), 1)
 
 
 def _reweight(recipe: Recipe, block: Block, sample: Sample) -> Sample:
@@ -98,14 +101,18 @@ def _reweight(recipe: Recipe, block: Block, sample: Sample) -> Sample:
     return coarsen(sample, bits) if bits else sample
 
 
-def _order_categories(recipe: Recipe, block: Block, sample: Sample, seed: int) -> Orders:
+def _order_categories(
+    recipe: Recipe, block: Block, rows: np.ndarray, ends: np.ndarray, seeds: Sequence[int]
+) -> list[Orders]:
+    """For trees whose rows lie end to end."""
     if not block.codes.size:
-        return {}
+        return [{}] * len(seeds)
     if recipe.criterion.orders_at_random:
-        return random_orders(recipe.settings, seed)
-    y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
-    survey = survey_targets(y, sample.rows, seed)
-    sums = sum_responses(block.codes, y, sample.rows, recipe.settings, seed, survey)
+        return [random_orders(recipe.settings, seed) for seed in seeds]
+    y, sums = recipe.criterion.responses(block.y, recipe.shape.n_outputs), []
+    for seed, own in zip(seeds, np.split(rows, ends[:-1]), strict=True):
+        survey = survey_targets(y, own, seed)
+        sums.append(sum_responses(block.codes, y, own, recipe.settings, seed, survey))
     return order_categories(sums, recipe.settings)
 
 
@@ -113,7 +120,7 @@ def grow_node(
     grower: Grower, block: Block, tree: TreeContext, node: np.ndarray, sample: Sample
 ) -> NodeArrays:
     """A node of any size, and all below it."""
-    view, samples, subtrees = block.view(tree.orders, grower.recipe.settings), {0: sample}, {}
+    view, samples, subtrees = block.view([tree.orders], grower.recipe.settings), {0: sample}, {}
     upper = UpperNodes(grower, tree, node, len(sample.rows), grower.max_rows)
     while upper.questions:
         upper.advance(grower, visit(grower, view, samples, upper.questions))

@@ -229,7 +229,7 @@ def _grow_each(
         for row in range(U(ends[tree] - start)):
             work.rows.ids[0, row] = samples.rows[U(start) + row]
             work.rows.weights[0, row] = samples.weights[U(start) + row]
-        work.nodes[0] = roots[tree]
+        work.nodes[0], view.orders.tree[0] = roots[tree], tree
         if not grow_tree(work, view, rules, ends[tree] - start, samples.unit):
             return tree
         for axis in range(len(work.ends)):
