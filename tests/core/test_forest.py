@@ -14,7 +14,7 @@ import scipy.sparse
 
 from daskforest.core.arrays.vectors import vectorised_int32
 from daskforest.core.jit import kernel
-from daskforest.core.tree import addresses, batch_predictor, simd, unpacking
+from daskforest.core.tree import addresses, batch_predictor, batches, simd, unpacking
 from daskforest.core.tree import forest as forest_module
 from daskforest.core.tree.batch_predictor import walk_batch
 from daskforest.core.tree.forest import Forest
@@ -67,6 +67,20 @@ def test_the_walk_follows_the_stored_trees(criterion, seed, dtype, each_walk):
         sums = np.zeros((700, forest.width))
         pickle.loads(pickle.dumps(forest)).add_values(rows, sums, mask)
         np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_codes_that_collide_or_are_no_category_are_told_apart(dtype, each_walk):
+    rng, [plain, other] = np.random.default_rng(0), forest_for("squared_error", 0).trees[:2]
+    order_fields = "ordered_features", "category_count", "category_position"
+    plain, other = replace(plain, **dict.fromkeys(order_fields, np.arange(0))), with_order(other)
+    X = awkward_features(rng, 900).astype(dtype)
+    codes = [*range(8), *(batches._BUCKETS + np.arange(-1, 7)), -1, 2.5, 1e30, -np.inf, np.nan]
+    X[:, 3] = rng.choice(codes, 900)
+    known = X.copy()
+    known[(X[:, 3] < 0) | (X[:, 3] >= 7), 3] = np.nan
+    expected = [reference.leaves(plain, X), reference.leaves(other, known)]
+    np.testing.assert_array_equal(Forest([plain, other]).leaves(X).T, expected)
 
 
 def test_rows_may_lie_in_memory_in_any_way(each_walk):

@@ -232,6 +232,20 @@ def test_trees_that_fill_the_output_together_are_those_grown_alone(options):
     assert together == [grow(X, y, settings, sampler, seed) for seed in seeds]
 
 
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("random_splits", [False, True])
+def test_trees_grown_together_keep_their_own_orders_of_categories(criterion, random_splits):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, [5, 2, 8, 6], (400, 4)).astype(float)
+    X[::9, 2] = np.nan
+    y = 0.6 * (X[:, 0] % 2) + 0.8 * (X[:, 2] % 3 == 0) + rng.normal(size=400)  # barely clear
+    y, n_classes = ((y > 0.4).astype(int), (2,)) if criterion == "gini" else (y, ())
+    settings = TreeSettings(criterion, 3, n_classes, (5, 2, 8, 6), random_splits=random_splits)
+    together = grow_together(X, y, settings, sampler_for(400), range(30))
+    assert {(), (0,), (2,), (0, 2)} <= {tuple(tree.ordered_features) for tree in together}
+    assert together == [grow(X, y, settings, sampler_for(400), seed) for seed in range(30)]
+
+
 def test_each_output_has_exact_leaf_values():
     X, y, _, _ = problem("squared_error", 1, 400)
     y = np.c_[1e12 * y, 1e-3 * X[:, 8]]

@@ -7,6 +7,7 @@ shrunk to the overall one. All sums here are integers, which blocks of rows can 
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -32,9 +33,11 @@ def orderable_features(settings: TreeSettings) -> list[int]:
     return [j for j, size in enumerate(settings.n_categories) if size > 2 and not signs[j]]
 
 
+@lru_cache(maxsize=4)
 def _code_starts(settings: TreeSettings) -> np.ndarray:
     """Codes are numbered on from one feature to the next. Each feature's last means missing."""
-    return np.cumsum([0, *(settings.n_categories[j] + 1 for j in orderable_features(settings))])
+    sizes = [settings.n_categories[j] + 1 for j in orderable_features(settings)]
+    return read_only(np.cumsum([0, *sizes]))
 
 
 def category_codes(X: np.ndarray, settings: TreeSettings) -> np.ndarray:
