@@ -4,6 +4,8 @@ A field is a byte `offset`, and a `mask` for the 32 bits that start there. A rec
 number of such words, and at least SPAN bytes.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from daskforest.core.arrays.buffers import buffer
@@ -35,9 +37,15 @@ def record_width(last_offset: int) -> int:
     return max(last_offset + 7 & -4, SPAN)
 
 
-def reading_space(n_fields: int) -> np.ndarray:
+class ReadingSpace(NamedTuple):
+    starts: np.ndarray  # of a tile's records
+    words: np.ndarray  # a tile's length for each word of them
+
+
+def reading_space(n_fields: int) -> ReadingSpace:
     """For reading up to so many fields at a time."""
-    return buffer((4 * n_fields + 3) * _TILE, dtype=np.int32)
+    words = buffer((4 * n_fields + 1) * _TILE, dtype=np.int32)
+    return ReadingSpace(buffer(_TILE, dtype=np.int64), words)
 
 
 @step
@@ -63,18 +71,15 @@ def _read_singly(
 
 @step
 def _transpose(
-    packed: np.ndarray, first: int, stop: int, records: np.ndarray, words: np.ndarray
+    packed: np.ndarray, first: int, stop: int, records: np.ndarray, space: ReadingSpace
 ) -> None:
-    """Give each word of the records, from byte `first` to `stop`, a tile's length of `words`.
-
-    The first two such lengths are for where the records start.
-    """
-    starts = window(words, 0, 2 * _TILE).view(np.int64)
+    """Copy the records' words from byte `first` to `stop`."""
+    starts = space.starts
     for i in by_eights(0, len(records)):
         starts[i] = row_starts(packed, within(i, records[i], records[0]))
     for span in range(first, stop, SPAN):
         start = min(span, packed.shape[1] - SPAN)
-        out = window(words, (2 + (start - first >> 2)) * _TILE, 4 * _TILE)
+        out = window(space.words, (start - first >> 2) * _TILE, 4 * _TILE)
         for i in by_eights(0, len(records)):
             a, b, c, d = load_four_words(window(packed, start, 1), starts[i])
             out[i], out[shifted(i, _TILE)] = a, b
@@ -87,7 +92,7 @@ def _read_fields(
     wanted: np.ndarray,
     records: np.ndarray,
     out: np.ndarray,
-    words: np.ndarray,
+    space: ReadingSpace,
 ) -> None:
     if len(records) <= _FEW_RECORDS:
         _read_singly(packed, fields, wanted, records, out)
@@ -103,10 +108,10 @@ def _read_fields(
         if stop - first > SPAN * (3 * len(wanted) // 4):
             _read_singly(packed, fields, wanted, tile, window(out, start, len(tile)))
             continue
-        _transpose(packed, first, stop, tile, words)
+        _transpose(packed, first, stop, tile, space)
         for j in range(U(len(wanted))):
             offset, mask = fields[wanted[j]].offset, fields[wanted[j]].mask
-            low = window(words, (2 + (offset - first >> 2)) * _TILE, _TILE)
+            low = window(space.words, (offset - first >> 2) * _TILE, _TILE)
             shift = 8 * offset & 31
             high = window(low, _TILE if shift else 0, _TILE)  # no word can be shifted by all its 32
             own = window(out[j], start, len(tile))
@@ -121,7 +126,7 @@ def read_fields(
     wanted: np.ndarray,
     records: np.ndarray,
     out: np.ndarray,
-    space: np.ndarray,
+    space: ReadingSpace,
 ) -> None:
     """Read each wanted field into a row of `out`."""
     words = np.ndarray(packed.size - 3, "<u4", packed, strides=(1,))

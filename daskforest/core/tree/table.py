@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.buffers import record_type
-from daskforest.core.arrays.fields import read_fields
+from daskforest.core.arrays.fields import ReadingSpace, read_fields
 from daskforest.core.arrays.moving import put, take_columns
 from daskforest.core.arrays.ordering import intersect
 from daskforest.core.arrays.vectors import fill
@@ -35,7 +35,7 @@ class Columns(NamedTuple):
     entry_rows: np.ndarray  # when sparse: each entry's place among the node's rows
     places: np.ndarray  # when sparse: each table row's place among the node's rows
     counting: np.ndarray  # 0, 1, 2, ...
-    scratch: np.ndarray
+    scratch: ReadingSpace
 
 
 @compiled_methods
