@@ -5,6 +5,7 @@ python benchmarks/costs.py
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -114,13 +115,14 @@ def share_holding_the_gil(folder):
         model = forest_for(table.y)(100, n_jobs=1).fit(table.X, table.y)
         counts = []
         for only in ["--gil"], []:
-            with tempfile.NamedTemporaryFile("r") as out:
+            with tempfile.NamedTemporaryFile("rb") as out:
                 command = ["py-spy", "record", "-p", str(os.getpid()), "-d", "5", "-r", "800"]
                 command += ["--nonblocking", "-f", "raw", "-o", out.name, *only]
                 spy = subprocess.Popen(command, stdout=subprocess.DEVNULL)
                 while spy.poll() is None:
                     model.fit(table.X, table.y)
-                counts.append(sum(int(line.split()[-1]) for line in out))
+                # A stack that was read as it changed may hold any bytes, line breaks among them.
+                counts.append(sum(map(int, re.findall(rb"\) (\d+)\n", out.read()))))
         print(f"| {name} | {counts[0] / counts[1]:.1%} |", flush=True)
 
 
