@@ -60,7 +60,9 @@ def _first_values(columns: Any) -> np.ndarray | str | None:
     if isinstance(columns, pd.arrays.ArrowStringArray):
         return columns.__arrow_array__()[0].as_py()
     if isinstance(columns, pd.arrays.DatetimeArray) and columns.dtype == _PLAIN_TIMES:
-        return np.asarray(columns)[:, 0]  # which become datetimes, far sooner than Timestamps
+        times = np.asarray(columns)[:, 0].astype(object)  # far sooner made than Timestamps
+        if int not in map(type, times):  # which stands for a year that `datetime` cannot hold
+            return times
     if columns.ndim == 1:
         return np.fromiter([columns[0]], object)
     return np.fromiter([columns[at, 0] for at in range(len(columns))], object)

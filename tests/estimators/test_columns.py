@@ -182,6 +182,9 @@ def test_a_wrong_row_is_refused(frame):
         model.predict(row.drop("rings").to_dict())
     with pytest.raises(ValueError, match=r"'height'.*'tall'"):
         model.predict(row.to_dict() | {"height": "tall"})
+    for time in "2024-01-01", "12024-01-01":
+        with pytest.raises(ValueError, match="'height' is a number"):
+            model.predict(frame[:1].assign(height=np.array([time], "M8[us]")))
     with pytest.raises(ValueError, match="320 features"):
         model.predict(frame.height)
 
