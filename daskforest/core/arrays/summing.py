@@ -10,6 +10,7 @@ from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import compiled_as, step, subroutine
 
 U = np.uint64
+MOST_ITEMS = 1024  # that are added at a time, so that their offsets stay in the fastest cache
 
 
 class Destinations(NamedTuple):
@@ -30,7 +31,7 @@ def _scatter_together(how: tuple, to: Destinations, first: int, n_copies: int) -
     c, d = to.offsets[U(first + 2 * (n_copies > 2))], to.offsets[U(first + 3 * (n_copies > 3))]
     first_item = U(np.uint32(to.items[0]))
     for i in range(U(to.n)):
-        amount = fetch(source, first_item + i)
+        amount = fetch(source, i, first_item + i)
         at = np.uint32(a[i]), np.uint32(b[i]), np.uint32(c[i]), np.uint32(d[i])
         add(sums, at[0], amount)
         add(sums, at[1], amount)
@@ -49,7 +50,7 @@ def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) 
         if n_left == 1 or not to.are_consecutive:
             for i in range(U(to.n)):
                 item = U(np.uint32(to.items[i]))
-                add(sums, np.uint32(to.offsets[U(copy), i]), fetch(source, item))
+                add(sums, np.uint32(to.offsets[U(copy), i]), fetch(source, i, item))
             copy += 1
         elif n_left == 2:
             _scatter_together(how, to, copy, 2)
@@ -63,8 +64,8 @@ def _scatter(how: tuple[Callable, Callable, Any, np.ndarray], to: Destinations) 
 
 
 @step
-def _fetch_four(amounts: np.ndarray, item: int) -> np.ndarray:
-    return load_four(amounts, U(4) * item)
+def _fetch_four(amounts: np.ndarray, place: int, item: int) -> np.ndarray:
+    return load_four(amounts, U(4) * place)
 
 
 @step
@@ -74,13 +75,14 @@ def _add_four(sums: np.ndarray, at: int, four: np.ndarray) -> None:
 
 @compiled_as(lambda to, amounts, sums: _scatter((_fetch_four, _add_four, amounts, sums), to))
 def add_fours(to: Destinations, amounts: np.ndarray, sums: np.ndarray) -> None:
-    """Add each item's four amounts to the four sums that start at each of its offsets."""
+    """Add each item's four amounts to the four sums that start at each of its offsets. `amounts`
+    has only these items', in turn."""
     at = to.offsets[: to.n_copies, : to.n, None] + np.arange(4)
-    np.add.at(sums, at, np.broadcast_to(amounts.reshape(-1, 4)[to.items[: to.n]], at.shape))
+    np.add.at(sums, at, np.broadcast_to(amounts.reshape(-1, 4)[: to.n], at.shape))
 
 
 @step
-def _fetch_pair(source: tuple, item: int) -> tuple:
+def _fetch_pair(source: tuple, place: int, item: int) -> tuple:
     return np.uint32(source[0][item]), source[1][item]
 
 

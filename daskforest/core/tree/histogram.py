@@ -9,7 +9,7 @@ import numpy as np
 
 from daskforest.core.arrays.buffers import buffer, scratch
 from daskforest.core.arrays.ordering import count_smaller
-from daskforest.core.arrays.summing import Destinations, cumulate
+from daskforest.core.arrays.summing import MOST_ITEMS, Destinations, cumulate
 from daskforest.core.arrays.vectors import (
     as_bits,
     maximum,
@@ -27,7 +27,6 @@ from daskforest.core.tree.table import BATCH
 
 U = np.uint64
 BY_ORDER = -1  # in place of a shift: a row's bin is the number of rows that rank below it
-_TILE = 1024  # rows whose bins stay in the fastest cache
 _FEW_SPARSE_RANKS = 8
 _FEW_STATISTICS = 8
 
@@ -39,7 +38,7 @@ class Histogram(NamedTuple):
 
 def histogram_space(n_bins: int, n_statistics: int) -> Histogram:
     sums = scratch((n_bins + 4) * n_statistics, dtype=np.int64)
-    return Histogram(sums, buffer(2 * BATCH, _TILE, dtype=np.int32))
+    return Histogram(sums, buffer(2 * BATCH, MOST_ITEMS, dtype=np.int32))
 
 
 @step
@@ -123,8 +122,8 @@ def add_to_histogram(
     for first in range(0, len(drawn), together):
         column = U(drawn[U(first)].column)
         items = columns.entry_rows[column] if is_sparse else columns.counting
-        for start in range(0, columns.n_entries[column], _TILE):
-            n = min(_TILE, columns.n_entries[column] - start)
+        for start in range(0, columns.n_entries[column], MOST_ITEMS):
+            n = min(MOST_ITEMS, columns.n_entries[column] - start)
             n_copies = 0
             for j in range(U(together)):
                 one = drawn[U(first) + j]

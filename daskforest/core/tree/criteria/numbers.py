@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskforest.core.arrays.buffers import buffer
-from daskforest.core.arrays.summing import Destinations, add_fours
+from daskforest.core.arrays.summing import MOST_ITEMS, Destinations, add_fours
 from daskforest.core.arrays.vectors import (
     Vector,
     broadcast,
@@ -60,11 +60,16 @@ def fixed_point_scale(span: float, weight: float) -> float:
     return power_below(2.0**52 / max(span * weight, 1e-280))
 
 
+@step
+def _part_above(s: np.ndarray, w: np.ndarray, centre: float) -> np.ndarray:
+    return maximum(s - to_int(w * centre), 0)
+
+
 class _Arrays(NamedTuple):
     summary: np.ndarray  # by output
     totals: np.ndarray
-    amounts: np.ndarray  # by output: each row's four statistics in turn
-    scaled: np.ndarray  # by output: the third of those alone
+    amounts: np.ndarray  # the four statistics of each row that is being added
+    scaled: np.ndarray  # by output: the third of those, for all the node's rows
     tops: np.ndarray  # by output, scaled
     centres: np.ndarray
 
@@ -76,7 +81,7 @@ class NumberCriterion(_Arrays, SumCriterion):
         return cls(
             summary=np.zeros((n_outputs, 4)),
             totals=np.zeros(_STATISTICS * n_outputs),
-            amounts=buffer(n_outputs, _STATISTICS * n_rows, dtype=np.int64),
+            amounts=buffer(_STATISTICS * MOST_ITEMS, dtype=np.int64),
             scaled=buffer(n_outputs, n_rows, dtype=np.int64),
             tops=np.zeros(n_outputs),
             centres=np.zeros(n_outputs),
@@ -136,19 +141,26 @@ class NumberCriterion(_Arrays, SumCriterion):
             for i in vectorised(0, len(y)):
                 w = to_float(rows.weights[i])
                 s = within(i, to_int(w * ((y[i] - origin) * stats.scale)), 0)
-                above = maximum(s - to_int(w * centre), 0)
-                store_rows(self.amounts[output], i, (1, rows.weights[i], s, above))
                 self.scaled[output][i] = s
-                sums, sums_above = sums + s, sums_above + above
+                sums, sums_above = sums + s, sums_above + _part_above(s, w, centre)
             self.totals[U(_STATISTICS) * output + U(FIRST_SUM)] += total(sums)
             self.totals[U(_STATISTICS) * output + U(FIRST_SUM + 1)] += total(sums_above)
 
     def add_rows(
         self, stats: NodeStats, rows: NodeRows, to: Destinations, sums: np.ndarray
     ) -> None:
-        for output in range(len(self.summary)):
+        for output in range(len(self.summary) if to.n_copies else 0):
+            scaled, centre = self.scaled[U(output)], self.centres[U(output)]
+            for i in vectorised(0, to.n):
+                if to.are_consecutive:
+                    run = shifted(i, to.items[0])
+                    w, s = rows.weights[run], scaled[run]
+                else:
+                    items = within(i, to.items[i], 0)
+                    w, s = rows.weights[items], scaled[items]
+                store_rows(self.amounts, i, (1, w, s, _part_above(s, to_float(w), centre)))
             first = _STATISTICS * output
-            add_fours(to, self.amounts[U(output)], window(sums, first, len(sums) - first))
+            add_fours(to, self.amounts, window(sums, first, len(sums) - first))
 
     def add_up_to(
         self, stats: NodeStats, rows: NodeRows, ranks: np.ndarray, rank: int, sums: np.ndarray
