@@ -180,6 +180,7 @@ def test_random_thresholds_side_by_side_split_as_they_do_in_turn(
 ):
     X, y, weights, n_classes = problem(criterion, seed, 1200)
     X = np.c_[X, np.nan_to_num(np.c_[X, X[::-1]], posinf=9, neginf=-9)]
+    X[:, -4:] = np.round(X[:, -4:] / 3)  # these are constant in many nodes
     options = {"random_splits": True, "min_samples_leaf": 1 + seed // 2}
     settings = TreeSettings(criterion, max_features, n_classes, **options)
     arguments = X, y, settings, sampler_for(len(X), weights)

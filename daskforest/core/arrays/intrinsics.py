@@ -107,10 +107,7 @@ def partition_eight(code: Code) -> None:
     for first in range(0, 8, lanes):
         chosen = builder.and_(builder.lshr(bits, I64(first)), I64(2**lanes - 1))
         order = builder.zext(builder.load(builder.gep(orders, [chosen]), align=1), words)
-        loaded, parted = code.load(0, builder.add(start, I64(first)), words), words(None)
-        for lane in map(I32, range(8)):  # LLVM knows this as one permutation
-            word = builder.extract_element(loaded, builder.extract_element(order, lane))
-            parted = builder.insert_element(parted, word, lane)
+        parted = code.permute(code.load(0, builder.add(start, I64(first)), words), order)
         back = builder.sub(back, I64(lanes))
         for end in (front, back):
             code.store(3, end, parted)

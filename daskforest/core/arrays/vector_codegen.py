@@ -80,10 +80,11 @@ class Code:
             return self.spread(self.convert(value, source, kind.dtype), kind.lanes)
         if source == kind:
             return value
+        is_narrower = source.dtype.bitwidth < kind.dtype.bitwidth
         if _is_float(kind.dtype):
-            cast = self.builder.fpext if _is_float(source.dtype) else self.builder.sitofp
+            resize = self.builder.fpext if is_narrower else self.builder.fptrunc
+            cast = resize if _is_float(source.dtype) else self.builder.sitofp
         else:
-            is_narrower = source.dtype.bitwidth < kind.dtype.bitwidth
             extend = self.builder.sext if source.dtype.signed else self.builder.zext
             cast = extend if is_narrower else self.builder.trunc
         return cast(value, self.context.get_value_type(kind))
@@ -101,6 +102,14 @@ class Code:
             both = list(range(2 * parts[0].type.count))
             parts = [self.shuffle(a, b, both) for a, b in batched(parts, 2, strict=True)]
         return parts[0]
+
+    def permute(self, values: Any, order: Any) -> Any:
+        """`values[order]`, in a form that LLVM knows as one instruction."""
+        result = values.type(None)
+        for lane in map(I32, range(values.type.count)):
+            value = self.builder.extract_element(values, self.builder.extract_element(order, lane))
+            result = self.builder.insert_element(result, value, lane)
+        return result
 
     def transpose(self, records: list) -> list:
         """From records of four words, a vector of each word. No word leaves its 128 bits, since
@@ -174,6 +183,8 @@ class Code:
 
     def operate(self, symbol: str, kind: Any, a: Any, b: Any) -> Any:
         is_float = isinstance(_dtype(kind), types.Float)
+        if symbol == ">>":
+            return (self.builder.ashr if _dtype(kind).signed else self.builder.lshr)(a, b)
         if symbol in _ARITHMETIC:
             return getattr(self.builder, "f" * is_float + _ARITHMETIC[symbol])(a, b)
         if not is_float:
@@ -223,9 +234,9 @@ def _is_float(dtype: Any) -> bool:
 
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "&": "and_", "|": "or_"}
-_ARITHMETIC |= {"<<": "shl", ">>": "ashr"}
+_ARITHMETIC |= {"^": "xor", "<<": "shl", ">>": "ashr"}
 _OPERATORS = {"add": "+", "iadd": "+", "sub": "-", "mul": "*", "truediv": "/", "and_": "&"}
-_OPERATORS |= {"or_": "|", "lshift": "<<", "rshift": ">>"}
+_OPERATORS |= {"or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 _OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
@@ -387,9 +398,12 @@ def truncate(code: Code) -> Any:
     return code.builder.fptosi(code.args[0], code.context.get_value_type(code.result))
 
 
-@define(lambda values: _like(values, types.int64))
-def widen(code: Code) -> Any:
-    return code.argument(0, code.result)
+def conversion(dtype: type) -> Callable:
+    @define(lambda values: _like(values, numba.from_dtype(dtype)))
+    def write(code: Code) -> Any:
+        return code.argument(0, code.result)
+
+    return write
 
 
 def view(dtype: type) -> Callable:

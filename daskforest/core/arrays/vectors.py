@@ -13,6 +13,7 @@ take scalars too. `vector_codegen` teaches Numba all this.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -111,10 +112,26 @@ def truncate(values: Vector) -> np.ndarray:
     return np.asarray(values).astype(np.int64)[()]
 
 
-@codegen.widen
+@codegen.conversion(np.int64)
 def widen(integers: np.ndarray) -> np.ndarray:
     """Integers below 2**31 as int64."""
     return integers.astype(np.int64)
+
+
+@codegen.conversion(np.uint64)
+def as_unsigned(integers: Any) -> Any:
+    return np.uint64(integers)
+
+
+@codegen.conversion(np.float32)
+def as_float32(values: Any) -> Any:
+    return np.float32(values)
+
+
+@codegen.conversion(np.float64)
+def as_float64(values: Any) -> Any:
+    """Of floats, or of integers below 2**63."""
+    return np.float64(values)
 
 
 @codegen.view(np.int64)

@@ -8,7 +8,7 @@ A feature that has missing values in the node is listed twice: once with those r
 sends them right, and once with them first.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -149,8 +149,7 @@ class RandomSplitter(NamedTuple):
         out.low, out.high, out.has_missing = least(low), greatest(high), total(missing) < 0
 
     def choose_ranks(self, seed: np.uint64, found: Record, zero: float, drawn: Record) -> None:
-        fraction = uniform(seed, RANDOM_THRESHOLD + int(drawn.order) // 2)
-        drawn.threshold = part_way(fraction, found.low + 0.0, found.high + 0.0)
+        drawn.threshold = draw_threshold(seed, int(drawn.order) // 2, found.low, found.high)
         drawn.low, drawn.high, drawn.zero = 0, found.low < found.high, zero > drawn.threshold
 
     def room_below(self) -> int:
@@ -170,6 +169,11 @@ class RandomSplitter(NamedTuple):
 
 
 Splitter = BestSplitter | RandomSplitter
+
+
+@step
+def draw_threshold(seed: np.uint64, draw: Any, low: Any, high: Any) -> Any:
+    return part_way(uniform(seed, RANDOM_THRESHOLD + draw), low + 0.0, high + 0.0)
 
 
 @step

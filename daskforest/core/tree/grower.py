@@ -72,7 +72,7 @@ class Grower:
             recipe.leaves.create(shape.n_outputs),
             feature_space(shape, recipe.splitter.is_ranked, max_rows),
             BestSplit.create(),
-            RowSearch.create() if _may_search_by_row(recipe) else None,
+            RowSearch.create(settings.max_features) if _may_search_by_row(recipe) else None,
         )
         targets = criterion.encode(np.zeros((0, shape.n_outputs)), settings)
         rows = NodeRows(

@@ -9,17 +9,31 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from daskforest.core.arrays.buffers import buffer
-from daskforest.core.arrays.vectors import broadcast, maximum, minimum, total, vectorised, within
+from daskforest.core.arrays.ordering import first_equal
+from daskforest.core.arrays.vectors import (
+    LANES,
+    broadcast,
+    maximum,
+    minimum,
+    peak,
+    total,
+    vectorised,
+    where,
+    within,
+)
 from daskforest.core.jit import compiled_methods
 from daskforest.core.tree.block import BlockView
+from daskforest.core.tree.features import DRAWN, draw_threshold
 from daskforest.core.tree.nodes import NodeRows
 from daskforest.core.tree.search import HistogramSearch, Problem, offer, score_splits
+from daskforest.core.tree.stopping import Rules
 from daskforest.core.tree.table import BATCH
 
 U = np.uint64
-_MOST_ROWS = 512  # whose values stay in the fastest cache
+_MOST_ROWS = 1024  # beyond which the histogram's passes cost no more
 _ROWS_A_CHECK = 32  # for missing values
 _FEWEST_FEATURES = 3  # a vector takes as long to fill however few of its lanes are wanted
+_COUNTING = np.arange(BATCH)
 
 
 class _Arrays(NamedTuple):
@@ -27,22 +41,25 @@ class _Arrays(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     thresholds: np.ndarray
+    winner: np.ndarray  # one DRAWN record, which has no missing value
 
 
 @compiled_methods
 class RowSearch(_Arrays):
     @classmethod
-    def create(cls) -> Self:
-        values = buffer(_MOST_ROWS * BATCH, dtype=np.float64).reshape(-1, BATCH)[:_MOST_ROWS]
-        return cls(values, *buffer(3, BATCH, dtype=np.float64))
+    def create(cls, max_features: int) -> Self:
+        width = min(max_features + LANES - 1 & -LANES, BATCH)
+        values = buffer(_MOST_ROWS * width, dtype=np.float64)[: _MOST_ROWS * width]
+        low, high, thresholds = buffer(3, BATCH, dtype=np.float64)
+        return cls(values.reshape(-1, width), low, high, thresholds, np.zeros(1, DRAWN))
 
-    def read_ranges(
-        self, view: BlockView, features: np.ndarray, rows: np.ndarray, ranges: np.ndarray
+    def read_rows(
+        self, view: BlockView, rules: Rules, features: np.ndarray, rows: np.ndarray
     ) -> bool:
-        """Returns whether this search suits the node. Missing values and ordered categories are
-        left to the histogram."""
-        is_small = len(rows) <= len(self.values)
-        if not is_small or len(features) < _FEWEST_FEATURES or len(view.orders.positions):
+        """Returns whether this search suits the node. Missing values, ordered categories,
+        constraints and hidden features are left to the histogram."""
+        is_plain = len(view.orders.positions) + len(rules.signs) + len(rules.hidden) == 0
+        if not is_plain or len(rows) > len(self.values) or len(features) < _FEWEST_FEATURES:
             return False
         table: Any = view.table
         sums = broadcast(0.0)  # which any NaN spoils
@@ -57,26 +74,31 @@ class RowSearch(_Arrays):
                 if np.isnan(total(sums)):
                     return False
             self.low[j], self.high[j] = low, high
-        for column in range(U(len(features))):
-            found = ranges[column]
-            found.low, found.high = self.low[column], self.high[column]
-            found.has_missing = found.is_ordered = False
         return True
 
     def search(
-        self, problem: Problem, rows: NodeRows, drawn: np.ndarray, space: HistogramSearch
-    ) -> None:
-        """Offer the first of the best splits of the drawn features, whose values were just read."""
-        criterion, stats, scores = problem.criterion, problem.stats, space.scores
-        for j in range(U(len(drawn))):
-            self.thresholds[U(drawn[j].column)] = drawn[j].threshold
-        n = drawn[U(len(drawn) - 1)].column + 1
+        self,
+        problem: Problem,
+        rows: NodeRows,
+        features: np.ndarray,
+        first_draw: int,
+        space: HistogramSearch,
+    ) -> bool:
+        """Offer the first of the best splits of the features that were just read. Returns whether
+        any of them varies. One that does not sends every row left, which is never allowed."""
+        criterion, stats, n = problem.criterion, problem.stats, len(features)
+        n_varying = broadcast(0)
+        for j in vectorised(0, n):
+            low, high, draws = self.low[j], self.high[j], _COUNTING[j] + first_draw
+            self.thresholds[j] = draw_threshold(problem.node.seed, draws, low, high)
+            n_varying = n_varying + where(low < high, 1, 0)
         criterion.sum_left(stats, rows, self.thresholds, self.values, space.left, slice(0, n))
         criterion.complete(stats, space.left, n)
-        score_splits(problem, space.left, n, scores)
-        winner, best = 0, scores[U(drawn[0].column)]
-        for j in range(1, len(drawn)):
-            score = scores[U(drawn[U(j)].column)]
-            winner, best = winner + (j - winner) * (score > best), max(best, score)
-        if offer(problem, drawn[U(winner)], best, 0):
+        score_splits(problem, space.left, n, space.scores)
+        score = peak(space.scores, 0, n)
+        at, winner = first_equal(space.scores, score), self.winner[0]
+        winner.feature, winner.order = features[U(at)], 2 * (first_draw + at)
+        winner.threshold = self.thresholds[U(at)]
+        if offer(problem, winner, score, 0):
             problem.best.split[0].is_loaded = False
+        return score >= 0 or total(n_varying) > 0

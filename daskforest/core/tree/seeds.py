@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from daskforest.core.arrays.vectors import as_float64, as_unsigned
 from daskforest.core.jit import step
 
 U = np.uint64
@@ -12,16 +13,16 @@ U = np.uint64
 @step
 def derive(seed: np.uint64, index: Any) -> Any:
     """The `index`-th 64 random bits of `seed` (SplitMix64), fit to be a seed in their turn."""
-    bits = U(seed) + (U(index) + U(1)) * U(0x9E3779B97F4A7C15)
+    bits = U(seed) + (as_unsigned(index) + U(1)) * U(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> U(30))) * U(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> U(27))) * U(0x94D049BB133111EB)
     return bits ^ (bits >> U(31))
 
 
 @step
-def uniform(seed: np.uint64, index: int) -> float:
+def uniform(seed: np.uint64, index: Any) -> Any:
     """A number in [0, 1)."""
-    return np.int64(derive(seed, index) >> U(11)) * 2.0**-53
+    return as_float64(derive(seed, index) >> U(11)) * 2.0**-53
 
 
 @np.errstate(over="ignore")

@@ -29,11 +29,7 @@ def _compress(code: Code, values: Any, is_chosen: Any, bits: Any) -> Any:
     orders = code.context.insert_const_bytes(builder.module, _ORDERS, "lane_orders")
     orders = builder.bitcast(orders, _BYTES.as_pointer())
     order = builder.zext(builder.load(builder.gep(orders, [bits]), align=1), kind)
-    result = kind(None)
-    for lane in map(I32, range(kind.count)):  # LLVM knows this as one permutation
-        value = builder.extract_element(values, builder.extract_element(order, lane))
-        result = builder.insert_element(result, value, lane)
-    return result
+    return code.permute(values, order)
 
 
 @define(lambda out, n, values, is_chosen: types.int64)

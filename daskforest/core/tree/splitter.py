@@ -69,12 +69,16 @@ def find_best_split(
         stop = min(n_drawn + BATCH, len(space.pool) if is_further else max_features)
         draw_features(seed, n_drawn, stop, space)
         features = window(space.features, n_drawn, stop - n_drawn)
-        by_row = False
-        if row_search is not None and not len(problem.rules.signs):
-            by_row = row_search.read_ranges(view, features, rows.ids, space.ranges)
-        if not by_row:
-            read_features(view, features, rows.ids, in_full, space.columns)
-            measure_ranges(view, splitter, features, n_rows, space)
+        if (
+            row_search is not None
+            and not is_further
+            and row_search.read_rows(view, problem.rules, features, rows.ids)
+        ):
+            any_varied |= row_search.search(problem, rows, features, n_drawn, parts.search)
+            n_drawn = stop
+            continue
+        read_features(view, features, rows.ids, in_full, space.columns)
+        measure_ranges(view, splitter, features, n_rows, space)
         hide_features(problem.rules.hidden, features, space.ranges)
         n_listed = list_varying(splitter, seed, features, n_drawn, view.table.zero(), space)
         if is_further and n_listed > 1:
@@ -82,11 +86,7 @@ def find_best_split(
         drawn = window(space.drawn, 0, n_listed)
         best.is_loaded = False  # any earlier winner's ranks have been overwritten
         n_drawn, any_varied = stop, any_varied or len(drawn) > 0
-        if len(drawn) == 0:
-            continue
-        if row_search is not None and by_row:
-            row_search.search(problem, rows, drawn, parts.search)
-        else:
+        if len(drawn):
             rank_rows(splitter, drawn, space)
             parts.search.run(problem, rows, drawn, space, view.table.is_sparse() and not in_full)
     return_features(n_drawn, space)

@@ -1,10 +1,18 @@
 """Where between two values a threshold goes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.vectors import as_bits, from_bits
+from daskforest.core.arrays.vectors import (
+    as_bits,
+    as_float32,
+    as_float64,
+    from_bits,
+    maximum,
+    minimum,
+    where,
+)
 from daskforest.core.jit import kernel, read_only, step
 
 U = np.uint64
@@ -42,29 +50,27 @@ def midpoint(low: float, high: float) -> float:
 
 
 @step
-def part_way(fraction: float, low: float, high: float) -> float:
-    return _settle(max(low, -1e308) * (1 - fraction) + min(high, 1e308) * fraction, low, high)
+def part_way(fraction: Any, low: Any, high: Any) -> Any:
+    point = maximum(low, -1e308) * (1 - fraction) + minimum(high, 1e308) * fraction
+    return _settle(point, low, high)
 
 
 @step
-def _settle(point: float, low: float, high: float) -> float:
+def _settle(point: Any, low: Any, high: Any) -> Any:
     """`point`, unless rounding or an infinity would break `low <= threshold < high`.
 
     On decimal grids, rows lie within rounding of a midpoint, and tools that work in float32 would
     send them the other way. So where float32 rounds the data and there is ample room, the
     threshold moves up to the last number that float32 rounds as it does the point.
     """
-    if not low <= point < high:
-        return low
-    if 1e-37 < abs(point) < 1e38 and (_as_float32(low) != low or _as_float32(high) != high):
-        bits = as_bits(_as_float32(point))
-        half_step = 2**28 - (bits >> 29 & 1)  # ties round to even
-        edge = float(from_bits(bits + half_step if point > 0 else bits - half_step))
-        if edge - point < (high - point) / 64:
-            return edge
-    return point
+    bits, size = as_bits(_rounded(point)), maximum(point, 0.0 - point)
+    half_step = 2**28 - (bits >> 29 & 1)  # ties round to even
+    edge = from_bits(where(point > 0, bits + half_step, bits - half_step))
+    is_rounded = (_rounded(low) != low) | (_rounded(high) != high)
+    moves = is_rounded & (size > 1e-37) & (size < 1e38) & (edge - point < (high - point) / 64)
+    return where((low <= point) & (point < high), where(moves, edge, point), low)
 
 
 @step
-def _as_float32(value: float) -> float:
-    return np.float64(np.float32(value))
+def _rounded(value: Any) -> Any:
+    return as_float64(as_float32(value))
