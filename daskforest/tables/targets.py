@@ -14,6 +14,7 @@ from daskforest.graph.blocks import count_rows, is_lazy
 from daskforest.tables.containers import column_labels, count_columns, is_frame
 
 LARGEST_TARGET = 1e150  # its square is still finite
+_CODED = pd.StringDtype | pd.CategoricalDtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +57,10 @@ class Target:
 
     def encode(self, block: Any) -> np.ndarray:
         """Rows by outputs: class codes, or floats."""
-        values = _as_columns(block)
         if not self.classes:
-            return np.ascontiguousarray(values, np.float64)
-        return np.column_stack(list(map(find_known, values.T, self.classes, strict=True)))
+            return np.ascontiguousarray(_as_columns(block), np.float64)
+        columns = [block] if _is_coded(block) else _as_columns(block).T
+        return np.column_stack(list(map(find_known, columns, self.classes, strict=True)))
 
     def likeliest(self, values: np.ndarray) -> np.ndarray:
         """The code of each output's likeliest class, rows by outputs."""
@@ -107,7 +108,12 @@ def join_values(name: str, blocks: Sequence[Any]) -> np.ndarray:
 
 
 def survey_values(name: str, survey: Callable[[np.ndarray], Any], block: Any) -> Any:
-    return survey(as_values(name, block))
+    return survey(as_values(name, block.drop_duplicates() if _is_coded(block) else block))
+
+
+def _is_coded(block: Any) -> bool:
+    """If so, pandas finds its distinct values without a Python object for each row."""
+    return isinstance(block, pd.Series) and isinstance(block.dtype, _CODED)
 
 
 def count_outputs(y: Any) -> int:
@@ -188,11 +194,14 @@ def join_distinct(blocks: Sequence[np.ndarray], name: str) -> np.ndarray:
     return blocks[0] if len(blocks) == 1 else distinct(np.concatenate(blocks), name)
 
 
-def find_known(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+def find_known(values: Any, known: np.ndarray) -> np.ndarray:
     """The place of each value in `known`, the sorted values that an earlier read found."""
     places: Any = slice(None)
-    if values.dtype == object:  # hashing Python objects is far quicker than comparing them
-        places, values = pd.factorize(values, use_na_sentinel=False)
+    if not _is_coded(values):
+        values = np.asarray(values)
+    if _is_coded(values) or values.dtype == object:  # hashing is far quicker than comparing
+        places, found = pd.factorize(values, use_na_sentinel=False)
+        values = np.asarray(found)
     codes = np.searchsorted(known, values).astype(np.int32)
     if len(codes) and (known.take(codes, mode="clip") != values).any():
         raise ValueError("The input changed between two reads. Persist it, or fix its seed.")

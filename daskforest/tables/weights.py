@@ -33,7 +33,7 @@ def survey_groups(block: Any) -> np.ndarray:
 
 
 def encode_groups(block: Any, known: np.ndarray) -> np.ndarray:
-    return find_known(np.asarray(block), known)
+    return find_known(block, known)
 
 
 def total_weight(rows: Rows, _sampler: None, unit: float) -> float:
