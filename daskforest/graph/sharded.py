@@ -18,6 +18,7 @@ from dask.delayed import Delayed
 
 from daskforest.core.tree.block import Block
 from daskforest.core.tree.categories import (
+    InBag,
     TargetSurvey,
     order_categories,
     orderable_features,
@@ -126,13 +127,13 @@ class ShardedPlan:
             )
             earlier, held = held, runner.persist(balanced)
             runner.release(earlier)
-        orders: list = [{} for _ in seeds]
-        if recipe.criterion.orders_at_random:
-            orders = [random_orders(settings, seed) for seed in seeds]
+        orders: list = [None] * len(seeds)
+        if orderable_features(settings) and recipe.criterion.orders_at_random:
+            orders = [random_orders(settings, [seed]) for seed in seeds]
         elif orderable_features(settings):
             surveys = measure(_survey_targets, TargetSurvey.merge, seeds)
             sums = measure(_sum_responses, add, list(zip(seeds, surveys, strict=True)))
-            orders = [order_categories([ours], settings)[0] for ours in sums]  # to spare memory
+            orders = [order_categories(ours, settings) for ours in sums]
         sizes = measure(_size, _add_sizes, seeds)
         return held, [
             (TreeContext(seed, recipe.rules(seed, float(weight)), unit, ours), n_rows)
@@ -271,12 +272,16 @@ def _balance(recipe: Recipe, block: Block, sample: Sample, totals: np.ndarray) -
 
 def _survey_targets(recipe: Recipe, block: Block, sample: Sample, seed: int) -> TargetSurvey:
     y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
-    return survey_targets(y, sample.rows, seed)
+    return survey_targets(y, _in_bag(sample, seed))
 
 
 def _sum_responses(recipe: Recipe, block: Block, sample: Sample, tree: tuple) -> np.ndarray:
-    y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
-    return sum_responses(block.codes, y, sample.rows, recipe.settings, *tree)
+    y, (seed, survey) = recipe.criterion.responses(block.y, recipe.shape.n_outputs), tree
+    return sum_responses(block.codes, y, _in_bag(sample, seed), recipe.settings, survey)
+
+
+def _in_bag(sample: Sample, seed: int) -> InBag:
+    return InBag([seed], sample.rows, np.array([len(sample.rows)]))
 
 
 def _size(recipe: Recipe, block: Block, sample: Sample, _: int) -> tuple[int, int, float]:

@@ -30,7 +30,7 @@ from daskforest.graph.rows import Rows
 from daskforest.graph.workers import check_version
 
 NodeId = tuple[int, int]  # the tree, and the node in it
-Questions = list[tuple[Orders, dict[int, Question]]]  # by tree
+Questions = list[tuple[Orders | None, dict[int, Question]]]  # by tree
 Answers = dict[NodeId, Answer]
 
 
@@ -157,9 +157,9 @@ def answer_questions(
     asking = [(tree, *pair) for tree, pair in enumerate(questions) if pair[1]]
     with job.growers.borrow(job.recipe) as grower:
         for shard, trees in zip(shards if asking else [], by_shard, strict=False):
-            plain_view = shard.block.view([], job.recipe.settings)
+            plain_view = shard.block.view(None, job.recipe.settings)
             for tree, orders, asked in asking:
-                view = shard.block.view([orders], job.recipe.settings) if orders else plain_view
+                view = shard.block.view(orders, job.recipe.settings) if orders else plain_view
                 found = visit(grower, view, trees[tree], asked)
                 _merge_into(answers, {(tree, n): found[n] for n in found}, job, questions)
     return NodeSamples(by_shard, answers)
@@ -290,5 +290,6 @@ def finish_trees(
         for splits, values in parts:
             thresholds[splits] = values
         grown = grown._replace(threshold=thresholds)
-        finished += make_trees(job.recipe, [upper[tree].tree], grown, [grown.lengths()])
+        context = upper[tree].tree
+        finished += make_trees(job.recipe, [context.seed], context.orders, grown, grown.ends())
     return job.keep(finished)

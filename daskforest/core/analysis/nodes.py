@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.jit import kernel, step
+from daskforest.core.tree.addresses import INTEGERS, handles_of
 from daskforest.core.tree.routing import category_position, describe_orders, goes_left
 from daskforest.core.tree.structure import LEAF, Tree
 
@@ -53,6 +54,7 @@ def nodes_of(trees: Sequence[Tree]) -> Nodes:
     splits = np.flatnonzero(feature != LEAF)
     n_categories = np.append(0, joined("category_count", np.int64))
     positions = joined("category_position", np.int64)  # a type that needs no copy
+    handles = handles_of([positions], INTEGERS, copies=[])
     nodes = Nodes(
         roots=np.cumsum([0, *(tree.n_nodes for tree in trees)]),
         feature=feature,
@@ -62,7 +64,7 @@ def nodes_of(trees: Sequence[Tree]) -> Nodes:
         depth=np.zeros(len(feature), np.int32),
         share=np.ones(len(feature)),
         order=_order_rows(trees),
-        orders=describe_orders(positions, n_categories, copies=[]),
+        orders=describe_orders(handles, np.zeros_like(n_categories), n_categories),
         positions=positions,
         first_entry=np.append(0, joined("value_count", np.int64).cumsum()),
         value_column=joined("value_column", np.uint32),

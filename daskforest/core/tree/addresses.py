@@ -25,6 +25,7 @@ _CODES = [
     {own: code for code, read in enumerate(kind) for own in (read, _ALSO_READ.get(read, read))}
     for kind in (INTEGERS, REALS)
 ]
+_STRIDES = [np.array([dtype.itemsize << 3 for dtype in kind]) for kind in (INTEGERS, REALS)]
 
 
 def handles_of(
@@ -39,6 +40,11 @@ def handles_of(
             copies.append(array := array.astype(kind[code]))
         handles.append(pa.py_buffer(array).address << 3 | code)  # quicker than `array.ctypes`
     return handles
+
+
+def moved_on(handles: np.ndarray, kind: tuple[np.dtype, ...], starts: np.ndarray) -> np.ndarray:
+    """The handles of the same arrays from `starts` on."""
+    return handles + starts * _STRIDES[kind is REALS].take(handles & 7)
 
 
 def _for_its_type(code: Code, kind: tuple[np.dtype, ...], write: Callable) -> None:

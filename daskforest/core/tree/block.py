@@ -37,7 +37,7 @@ class Block:
         arrays = [part for part in parts if isinstance(part, np.ndarray)]
         return sum(array.nbytes for array in (*arrays, self.codes, self.y))
 
-    def view(self, orders: Sequence[Orders], settings: TreeSettings) -> BlockView:
+    def view(self, orders: Orders | None, settings: TreeSettings) -> BlockView:
         flat = flatten_orders(orders, self.codes, settings, is_ranked=self.fields is not None)
         return BlockView(self._table(), flat, read_only(self.y))
 

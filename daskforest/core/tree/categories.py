@@ -8,23 +8,35 @@ shrunk to the overall one. All sums here are integers, which blocks of rows can 
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from daskforest.core.jit import kernel, read_only, step
-from daskforest.core.tree.seeds import CATEGORIES, U, derive, derive_seed, shuffled
+from daskforest.core.tree.seeds import CATEGORIES, U, derive, derive_seed, derive_seeds, shuffled
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import NO_RANK
-
-Orders = dict[int, np.ndarray]  # for each feature that a tree orders, each category's position
 
 _RESPONSE_BITS = 15  # so that a sum of squares fits in 64 bits
 _MIN_CATEGORY_ROWS = 10  # rarer categories would give their own labels away
 _MIN_CATEGORY_ROWS_MULTICLASS = 2  # rows seldom agree by chance on one of several classes
 _MIN_VARIANCE_RATIO = 4.0  # between categories to within them; 1 is chance
 _MIN_VARIANCE_SHARE = 0.02  # weaker effects are mostly other features', seen through this one
+
+
+class Orders(NamedTuple):
+    """Some trees' orders of categories. None stands for them if no feature is orderable."""
+
+    counts: np.ndarray  # trees x orderable features: its categories if it is ordered, or else 0
+    positions: np.ndarray  # of those categories, tree after tree
+
+    @classmethod
+    def join(cls, parts: Sequence[Orders]) -> Orders:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def part(self, start: int, stop: int) -> Orders:
+        span = slice(self.counts[:start].sum(), self.counts[:stop].sum())
+        return Orders(self.counts[start:stop], self.positions[span])
 
 
 def orderable_features(settings: TreeSettings) -> list[int]:
@@ -50,70 +62,110 @@ def category_codes(X: np.ndarray, settings: TreeSettings) -> np.ndarray:
 
 
 class TargetSurvey(NamedTuple):
-    """Of a sample's targets, in the output that its tree orders categories by."""
+    """For each tree: of its sample's targets, in the output that it orders categories by."""
 
-    low: float
-    high: float
-    n_rows: int
-    label_sum: int
+    low: np.ndarray
+    high: np.ndarray
+    n_rows: np.ndarray
+    label_sum: np.ndarray
 
     def merge(self, other: TargetSurvey) -> TargetSurvey:
-        low, high = min(self.low, other.low), max(self.high, other.high)
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return TargetSurvey(low, high, self.n_rows + other.n_rows, self.label_sum + other.label_sum)
 
 
-def survey_targets(y: np.ndarray, rows: np.ndarray, seed: int) -> TargetSurvey:
-    ours = y[derive_seed(seed, CATEGORIES) % len(y)].take(rows)
-    label_sum = int(ours.sum()) if ours.dtype.kind == "i" else 0
-    return TargetSurvey(ours.min().item(), ours.max().item(), len(ours), label_sum)
+class InBag(NamedTuple):
+    """Some trees' rows in one block, end to end. Each tree has at least one."""
+
+    seeds: Sequence[int]
+    rows: np.ndarray
+    ends: np.ndarray
+
+
+def _outputs(y: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+    return derive_seeds(seeds, CATEGORIES) % U(len(y))
+
+
+def survey_targets(y: np.ndarray, trees: InBag) -> TargetSurvey:
+    low, high, label_sum = np.empty((3, len(trees.ends)))
+    survey = TargetSurvey(low, high, np.diff(trees.ends, prepend=0), label_sum)
+    _survey(read_only(y), _outputs(y, trees.seeds), read_only(trees.rows), survey)
+    return survey
+
+
+@kernel
+def _survey(y: np.ndarray, outputs: np.ndarray, rows: np.ndarray, out: TargetSurvey) -> None:
+    start = 0
+    for tree in range(len(outputs)):
+        ours = y[outputs[tree]]
+        low = high = ours[rows[start]]
+        total = ours[rows[start]] * 0
+        for i in range(U(start), U(start + out.n_rows[tree])):
+            value = ours[rows[i]]
+            low, high, total = min(low, value), max(high, value), total + value
+        out.low[tree], out.high[tree], out.label_sum[tree] = low, high, total
+        start += out.n_rows[tree]
 
 
 def sum_responses(
-    codes: np.ndarray,
-    y: np.ndarray,
-    rows: np.ndarray,
-    settings: TreeSettings,
-    seed: int,
-    survey: TargetSurvey,
+    codes: np.ndarray, y: np.ndarray, trees: InBag, settings: TreeSettings, survey: TargetSurvey
 ) -> np.ndarray:
-    """For each code, the number of rows and the sum of their responses; then the sum of squares.
-
-    The response is the target. Classes have no order, so each tree gives them random scores.
-    """
-    bits = derive_seed(seed, CATEGORIES)
-    output = bits % len(y)
-    ours = y[output].take(rows)
-    if not settings.n_classes:
-        responses = (ours - survey.low) / (survey.high - survey.low or 1.0) * 2**_RESPONSE_BITS
-    elif settings.n_classes[output] == 2:  # 1 for the class of a random row
-        n_low = survey.n_rows * survey.high - survey.label_sum
-        responses = ours == (survey.low if (bits >> 16) % survey.n_rows < n_low else survey.high)
-    else:
-        scores = derive(U(bits), np.arange(sum(settings.n_classes))) >> U(64 - _RESPONSE_BITS)
-        responses = scores.take(ours)
-    sums = np.zeros((_code_starts(settings)[-1] + 1, 2), np.int64)
-    _add_responses(read_only(codes), read_only(rows), responses.astype(np.int64), sums)
+    """For each tree and code, the number of rows and the sum of their responses; then the tree's
+    sum of squares. The response is a number's place in its range, or a class's score."""
+    outputs = _outputs(y, trees.seeds)
+    scores = _score_classes(trees.seeds, outputs, settings.n_classes, survey)
+    sums = np.zeros((len(outputs), _code_starts(settings)[-1] + 1, 2), np.int64)
+    rows = read_only(codes), read_only(y), read_only(trees.rows), read_only(trees.ends)
+    _add_responses(*rows, outputs, read_only(survey.low), read_only(survey.high), scores, sums)
     return sums
+
+
+def _score_classes(
+    seeds: Sequence[int], outputs: np.ndarray, n_classes: tuple[int, ...], survey: TargetSurvey
+) -> np.ndarray:
+    """Trees x labels. Classes have no order, so each tree scores them at random. Of two, it gives
+    1 to that of a random row."""
+    if not n_classes:
+        return np.empty((0, 0), np.int64)
+    bits, labels = derive_seeds(seeds, CATEGORIES), np.arange(sum(n_classes))
+    row = ((bits >> U(16)) % survey.n_rows.astype(U)).astype(np.int64)
+    chosen = np.where(row < survey.n_rows * survey.high - survey.label_sum, survey.low, survey.high)
+    scores = (derive(bits[:, None], labels) >> U(64 - _RESPONSE_BITS)).astype(np.int64)
+    return np.where(np.take(n_classes, outputs)[:, None] == 2, labels == chosen[:, None], scores)
 
 
 @kernel
 def _add_responses(
-    codes: np.ndarray, rows: np.ndarray, responses: np.ndarray, sums: np.ndarray
+    codes: np.ndarray,
+    y: np.ndarray,
+    rows: np.ndarray,
+    ends: np.ndarray,
+    outputs: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    scores: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    squares = 0
-    for i in range(U(len(rows))):
-        squares += responses[i] * responses[i]
-        for j in range(U(codes.shape[1])):
-            code = codes[rows[i], j]
-            sums[code, 0] += 1
-            sums[code, 1] += responses[i]
-    sums[-1, 1] = squares
+    for tree in range(len(ends)):
+        ours, sums, squares = y[outputs[tree]], out[tree], 0
+        origin, span = low[tree], high[tree] - low[tree] if high[tree] > low[tree] else 1.0
+        for i in range(U(ends[tree - 1] if tree else 0), U(ends[tree])):
+            row = rows[i]
+            if len(scores):
+                response = scores[tree, U(ours[row])]
+            else:
+                response = int((ours[row] - origin) / span * 2**_RESPONSE_BITS)
+            squares += response * response
+            for j in range(U(codes.shape[1])):
+                sums[codes[row, j], 0] += 1
+                sums[codes[row, j], 1] += response
+        sums[-1, 1] = squares
 
 
-def order_categories(sums_by_tree: Sequence[np.ndarray], settings: TreeSettings) -> list[Orders]:
+def order_categories(sums: np.ndarray, settings: TreeSettings) -> Orders:
     """Arrays here are trees x codes, or trees x features."""
     features, starts = orderable_features(settings), _code_starts(settings)
-    sums, owner = np.stack(sums_by_tree), np.repeat(np.arange(len(features)), np.diff(starts))
+    owner = np.repeat(np.arange(len(features)), np.diff(starts))
     groups = np.add.outer(len(features) * np.arange(len(sums)), owner)
 
     def by_feature(values: np.ndarray) -> np.ndarray:  # bincount adds in a fixed order
@@ -136,22 +188,30 @@ def order_categories(sums_by_tree: Sequence[np.ndarray], settings: TreeSettings)
     clear = (ratio > _MIN_VARIANCE_RATIO) & (between > _MIN_VARIANCE_SHARE * within)
     clear &= (by_feature(rows * common) > n / 2) & (by_feature(means != 0) > 0)
 
-    orders: list[Orders] = [{} for _ in sums]
+    positions = np.empty(means.shape, np.uint32)
     for j in np.flatnonzero(clear.any(axis=0)):
-        trees = np.flatnonzero(clear[:, j])
-        in_order = means[trees, starts[j] : starts[j + 1] - 1].argsort(kind="stable")
-        for tree, positions in zip(trees, in_order.argsort().astype(np.uint32), strict=True):
-            orders[tree][features[j]] = positions
-    return orders
+        trees, codes = clear[:, j], slice(starts[j], starts[j + 1] - 1)
+        positions[trees, codes] = means[trees, codes].argsort(kind="stable").argsort()
+    counts = clear * (np.diff(starts) - 1)
+    return Orders(counts, positions[_has_position(counts, starts)])
 
 
-def random_orders(settings: TreeSettings, seed: int) -> Orders:
+def _has_position(counts: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Trees x codes."""
+    has_position = (counts > 0).repeat(np.diff(starts), axis=1)
+    has_position[:, starts[1:] - 1] = False
+    return has_position
+
+
+def random_orders(settings: TreeSettings, seeds: Sequence[int]) -> Orders:
     """For trees with no target, in which the codes' own order would favour the first and last."""
-    bits, sizes = derive_seed(seed, CATEGORIES), settings.n_categories
-    return {
-        j: shuffled(derive_seed(bits, j), sizes[j]).astype(np.uint32)
-        for j in orderable_features(settings)
-    }
+    sizes = {j: settings.n_categories[j] for j in orderable_features(settings)}
+    positions = [
+        shuffled(derive_seed(bits, j), size).astype(np.uint32)
+        for bits in derive_seeds(seeds, CATEGORIES)
+        for j, size in sizes.items()
+    ]
+    return Orders(np.tile([*sizes.values()], (len(seeds), 1)), np.concatenate(positions))
 
 
 class CategoryOrders(NamedTuple):
@@ -160,20 +220,20 @@ class CategoryOrders(NamedTuple):
     codes: np.ndarray
     code_column: np.ndarray  # trees x features; -1 unless the tree orders the feature
     positions: np.ndarray  # trees x codes; empty if no feature is ordered
-    tree: np.ndarray  # the one that is growing
+    tree: np.ndarray  # the one that is growing, so each thread needs its own of these
 
 
 def flatten_orders(
-    by_tree: Sequence[Orders], codes: np.ndarray, settings: TreeSettings, is_ranked: bool
+    orders: Orders | None, codes: np.ndarray, settings: TreeSettings, is_ranked: bool
 ) -> CategoryOrders:
-    features, starts = orderable_features(settings), _code_starts(settings).tolist()
-    n_trees, column_of = len(by_tree) * any(by_tree), dict(zip(features, count()))
+    n_trees = len(orders.counts) if orders and len(orders.positions) else 0
+    starts = _code_starts(settings)
     positions = np.full((n_trees, starts[-1]), np.int32(NO_RANK) if is_ranked else np.nan)
     code_column = np.full((n_trees, len(settings.n_categories)), -1)
-    for tree, orders in enumerate(by_tree):
-        for feature, order in orders.items():
-            code_column[tree, feature] = column = column_of[feature]
-            positions[tree, starts[column] : starts[column + 1] - 1] = order
+    if orders and n_trees:
+        positions[_has_position(orders.counts, starts)] = orders.positions
+        columns = np.where(orders.counts, np.arange(len(starts) - 1), -1)
+        code_column[:, orderable_features(settings)] = columns
     return CategoryOrders(read_only(codes), code_column, positions, np.zeros(1, U))
 
 

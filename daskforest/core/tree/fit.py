@@ -2,16 +2,17 @@
 
 import heapq
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, replace
-from itertools import pairwise, starmap
+from dataclasses import replace
 
 import numpy as np
 from toolz import partition_all
 
 from daskforest.core.tree.block import Block
 from daskforest.core.tree.categories import (
+    InBag,
     Orders,
     order_categories,
+    orderable_features,
     random_orders,
     sum_responses,
     survey_targets,
@@ -25,12 +26,21 @@ from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.reweighting import balance, coarsen, label_weights
 from daskforest.core.tree.sampling import Sample, Sampler
 from daskforest.core.tree.seeds import CHILD, ROOT, derive_seed
-from daskforest.core.tree.structure import Tree, narrowed
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.structure import (
+    AXES,
+    CATEGORIES,
+    ORDERS,
+    SPLITS,
+    Tree,
+    TreeBatch,
+    narrowed,
+)
 from daskforest.core.tree.thresholds import SortedValues
 from daskforest.core.tree.upper_nodes import TreeContext, UpperNodes
 
-_GROWN_FIELDS = [field.name for field in fields(Tree) if field.name in NodeArrays._fields]
-_NO_ORDERS = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.uint32)
+_GROWN_FIELDS = [name for name in AXES if name in NodeArrays._fields]
+_NO_ORDERS = [np.empty(0, dtype) for dtype in (np.int32, np.int32, np.uint32)]
 
 
 def fit_trees(
@@ -43,41 +53,42 @@ def fit_trees(
     """Draw a sample and grow a tree for each seed. `values` is gone through several times."""
     recipe, settings = grower.recipe, grower.recipe.settings
     trees: list[Tree] = []
-    unfinished: list[TreeContext] = []  # small trees are taken out of the grower together
-    ends: list[list[int]] = []
+    # Small trees are taken out of the grower together.
+    ends, unfinished_orders = list[np.ndarray](), list[Orders]()
 
     def finish(grown: NodeArrays) -> None:
         for some in values:
             some.set_thresholds(grown.neighbours, grown.threshold)
-        trees.extend(make_trees(recipe, unfinished, grown, ends or [grown.lengths()]))
-        unfinished.clear()
+        orders = Orders.join(unfinished_orders) if unfinished_orders else None
+        stops = np.concatenate(ends)
+        trees.extend(make_trees(recipe, seeds[len(trees) :][: len(stops)], orders, grown, stops))
         ends.clear()
+        unfinished_orders.clear()
 
     for batch in partition_all(_trees_at_once(grower, block), seeds):
         sample, sample_ends = sampler.samples(batch, grower.sample_space(len(batch) * len(block)))
         sample = _reweight(recipe, block, sample)
-        orders = _order_categories(recipe, block, sample.rows, sample_ends, batch)
+        orders = _order_categories(recipe, block, InBag(batch, sample.rows, sample_ends))
         rules = recipe.rules(batch[0], float(sample.weights[: sample_ends[0]].sum()))
-        contexts = [
-            TreeContext(seed, rules, sample.unit, own)
-            for seed, own in zip(batch, orders, strict=True)
-        ]
         roots = root_nodes(batch)
         if sample_ends[0] > grower.max_rows:
-            if unfinished:
+            if ends:
                 finish(grower.take_output())
-            unfinished += contexts
-            finish(grow_node(grower, block, contexts[0], roots, sample))
+            tree = TreeContext(batch[0], rules, sample.unit, orders)
+            grown = grow_node(grower, block, tree, roots, sample)
+            ends.append(grown.ends())
+            unfinished_orders += [orders] if orders else []
+            finish(grown)
             continue
         view, done = block.view(orders, settings), 0
         while done < len(batch):
             if grower.is_output_full():
                 finish(grower.take_output())
             new_ends = grower.grow(view, rules, roots, sample, sample_ends, done)
-            ends += new_ends
-            unfinished += contexts[done : done + len(new_ends)]
+            ends.append(new_ends)
+            unfinished_orders += [orders.part(done, done + len(new_ends))] if orders else []
             done += len(new_ends)
-    if unfinished:
+    if ends:
         finish(grower.take_output())
     return trees
 
@@ -101,18 +112,13 @@ def _reweight(recipe: Recipe, block: Block, sample: Sample) -> Sample:
     return coarsen(sample, bits) if bits else sample
 
 
-def _order_categories(
-    recipe: Recipe, block: Block, rows: np.ndarray, ends: np.ndarray, seeds: Sequence[int]
-) -> list[Orders]:
-    """For trees whose rows lie end to end."""
+def _order_categories(recipe: Recipe, block: Block, trees: InBag) -> Orders | None:
     if not block.codes.size:
-        return [{}] * len(seeds)
+        return None
     if recipe.criterion.orders_at_random:
-        return [random_orders(recipe.settings, seed) for seed in seeds]
-    y, sums = recipe.criterion.responses(block.y, recipe.shape.n_outputs), []
-    for seed, own in zip(seeds, np.split(rows, ends[:-1]), strict=True):
-        survey = survey_targets(y, own, seed)
-        sums.append(sum_responses(block.codes, y, own, recipe.settings, seed, survey))
+        return random_orders(recipe.settings, trees.seeds)
+    y = recipe.criterion.responses(block.y, recipe.shape.n_outputs)
+    sums = sum_responses(block.codes, y, trees, recipe.settings, survey_targets(y, trees))
     return order_categories(sums, recipe.settings)
 
 
@@ -120,7 +126,7 @@ def grow_node(
     grower: Grower, block: Block, tree: TreeContext, node: np.ndarray, sample: Sample
 ) -> NodeArrays:
     """A node of any size, and all below it."""
-    view, samples, subtrees = block.view([tree.orders], grower.recipe.settings), {0: sample}, {}
+    view, samples, subtrees = block.view(tree.orders, grower.recipe.settings), {0: sample}, {}
     upper = UpperNodes(grower, tree, node, len(sample.rows), grower.max_rows)
     while upper.questions:
         upper.advance(grower, visit(grower, view, samples, upper.questions))
@@ -132,31 +138,39 @@ def grow_node(
 
 
 def make_trees(
-    recipe: Recipe, contexts: Sequence[TreeContext], grown: NodeArrays, ends: Sequence[list[int]]
+    recipe: Recipe,
+    seeds: Sequence[int],
+    orders: Orders | None,
+    grown: NodeArrays,
+    ends: np.ndarray,
 ) -> list[Tree]:
     """Trees that were written one after another, from where each one ended."""
-    settings, width = recipe.settings, recipe.width
-    spans = [[*starmap(slice, pairwise(stops))] for stops in zip([0] * 4, *ends, strict=True)]
-    by_tree = zip(*[grown.by_tree(name, spans) for name in _GROWN_FIELDS], strict=True)
-    trees = [
-        Tree(context.seed, width, *arrays, *_order_arrays(context.orders))
-        for context, arrays in zip(contexts, by_tree, strict=True)
-    ]
+    settings = recipe.settings
+    arrays = [narrowed(getattr(grown, name), 0) for name in _GROWN_FIELDS]
+    bounds = np.zeros((len(seeds) + 1, CATEGORIES + 1), np.int64)
+    bounds[1:, :ORDERS] = ends
+    if orders is None:
+        arrays += _NO_ORDERS
+    else:
+        arrays += _order_arrays(orders, settings)
+        bounds[1:, ORDERS] = np.count_nonzero(orders.counts, axis=1).cumsum()
+        bounds[1:, CATEGORIES] = orders.counts.sum(axis=1).cumsum()
+    trees = TreeBatch(dict(zip(AXES, arrays, strict=True)), bounds).trees(seeds, recipe.width)
     if most := settings.max_leaf_nodes:
         keeps_values = settings.has_own_split_values or settings.ccp_alpha > 0
-        pairs = zip(trees, grown.by_tree("split_impurity", spans), strict=True)
+        impurities = np.split(grown.split_impurity, ends[:-1, SPLITS])
+        pairs = zip(trees, impurities, strict=True)
         trees = [_limit_leaves(tree, impurity, most, keeps_values) for tree, impurity in pairs]
     if alpha := settings.ccp_alpha:
         trees = [prune_by_cost(tree, alpha, settings.has_own_split_values) for tree in trees]
     return trees
 
 
-def _order_arrays(orders: Orders) -> tuple[np.ndarray, ...]:
+def _order_arrays(orders: Orders, settings: TreeSettings) -> list[np.ndarray]:
     """`Tree`'s last three arrays."""
-    if not orders:
-        return _NO_ORDERS
-    counts = np.array([len(positions) for positions in orders.values()], np.int32)
-    return np.array(list(orders), np.int32), counts, narrowed(np.concatenate([*orders.values()]))
+    trees, columns = orders.counts.nonzero()
+    ordered = np.array(orderable_features(settings), np.int32)[columns]
+    return [ordered, orders.counts[trees, columns].astype(np.int32), narrowed(orders.positions)]
 
 
 def _limit_leaves(tree: Tree, split_impurity: np.ndarray, most: int, keeps_values: bool) -> Tree:

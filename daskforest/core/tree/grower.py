@@ -15,8 +15,6 @@ from daskforest.core.tree.block import BlockView
 from daskforest.core.tree.features import RandomSplitter, feature_space
 from daskforest.core.tree.leaves import Entries, clip_value
 from daskforest.core.tree.node_arrays import (
-    NODES,
-    VALUES,
     NodeArrays,
     order_breadth_first,
     write_nodes,
@@ -30,6 +28,7 @@ from daskforest.core.tree.sampling import Sample, SampleSpace, sample_space
 from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
 from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_split
 from daskforest.core.tree.stopping import Rules, is_worth_it, may_split
+from daskforest.core.tree.structure import NODES, VALUES
 
 U = np.uint64  # for indexes: Numba checks signed ones for wrap-around
 # A node is grown in one go if it has at most this many rows, or this share of the table's. More
@@ -120,7 +119,7 @@ class Grower:
         samples: Sample,
         ends: np.ndarray,
         first: int = 0,
-    ) -> list[list[int]]:
+    ) -> np.ndarray:
         """Grow `roots` from `first` on, until the output is full, which it must not be already.
         Their samples lie end to end. Returns where each tree ends in the output."""
         samples = Sample(samples.rows, samples.weights.astype(np.int64, copy=False), samples.unit)
@@ -132,7 +131,7 @@ class Grower:
             self.work.ends[:] = before
             for old, new in zip(held, self.work.out, strict=True):
                 new[: len(old)] = old
-        return after[first:stop].tolist()
+        return after[first:stop]
 
     def is_output_full(self) -> bool:
         return _is_full(self.work)

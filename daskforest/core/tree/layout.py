@@ -1,7 +1,7 @@
 """Where a forest's trees are in memory, so that kernels can read them as they are stored."""
 
 from collections.abc import Sequence
-from operator import attrgetter
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,16 @@ from toolz import partition_all
 
 from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import Index, kernel, step
-from daskforest.core.tree.addresses import INTEGERS, REALS, copy_integers, handles_of, read_integer
+from daskforest.core.tree.addresses import (
+    INTEGERS,
+    REALS,
+    copy_integers,
+    handles_of,
+    moved_on,
+    read_integer,
+)
 from daskforest.core.tree.routing import ORDER, describe_orders
-from daskforest.core.tree.structure import LEAF, Tree
+from daskforest.core.tree.structure import AXES, LEAF, NODES, ORDERS, VALUES, Tree, TreeBatch
 
 U = np.uint64
 _ARRAYS = {
@@ -31,6 +38,8 @@ TREE = np.dtype((np.record, [(name, "i8") for name in [*_ARRAYS, *_SIZES]]))
 BLOCK_NODES = 32
 _BLOCK_FIELDS = "is_split", "n_splits", "n_entries", "is_plain"
 BLOCK = np.dtype((np.record, [(name, "u4") for name in _BLOCK_FIELDS]))
+_CHUNK = 32 * BLOCK_NODES  # that are widened at a time
+_NONE = np.empty(0, np.int64)
 
 
 class Layout(NamedTuple):
@@ -44,19 +53,26 @@ class Layout(NamedTuple):
 
 
 def lay_out(trees: Sequence[Tree], copies: list[np.ndarray]) -> Layout:
+    batches, batch_of, starts, lengths = _locate(trees)
+
+    def handles(name: str, kind: tuple[np.dtype, ...]) -> np.ndarray:
+        of_batches = handles_of([batch.arrays[name] for batch in batches], kind, copies)
+        return moved_on(np.take(of_batches, batch_of), kind, starts[AXES[name]])
+
     table = np.empty(len(trees), TREE)
     for name, kind in _ARRAYS.items():
-        table[name] = handles_of([*map(attrgetter(name), trees)], kind, copies)
-    table["n_nodes"] = [len(tree.feature) for tree in trees]
-    table["n_entries"] = [len(tree.value) for tree in trees]
-    n_blocks = -(-table["n_nodes"] // BLOCK_NODES)
+        table[name] = handles(name, kind)
+    table["n_nodes"], table["n_entries"] = lengths[NODES], lengths[VALUES]
+    n_blocks = -(-lengths[NODES] // BLOCK_NODES)
     table["first_block"] = n_blocks.cumsum() - n_blocks
     blocks = np.empty(n_blocks.sum(), BLOCK)
 
-    ordered = np.unique(np.concatenate([tree.ordered_features for tree in trees])).astype(np.int64)
-    n_features = 1 + max(int(ordered.max(initial=0)), _highest_feature(trees))
+    ordering = list(compress(trees, lengths[ORDERS].tolist()))
+    listed = np.concatenate([_NONE, *[tree.ordered_features for tree in ordering]], dtype=np.int64)
+    ordered = np.unique(listed)
+    n_features = 1 + max(int(ordered.max(initial=0)), _highest_feature(batches))
     is_used = np.zeros(1 + n_features, bool)  # from LEAF on
-    _index_nodes(table, blocks, is_used, np.empty((2, BLOCK_NODES), np.int32))
+    _index_nodes(table, blocks, is_used, np.empty((2, _CHUNK), np.int32))
     is_used[n_features] = True  # so that a forest of lone leaves has a column too
     is_used[ordered + 1] = False
     features = np.append(ordered, np.flatnonzero(is_used[1:]))
@@ -64,16 +80,26 @@ def lay_out(trees: Sequence[Tree], copies: list[np.ndarray]) -> Layout:
     column_of[features] = np.arange(len(features))
 
     orders = np.zeros((len(trees), len(ordered)), ORDER)
-    for number, tree in enumerate(trees):
-        if len(tree.ordered_features):
-            orders[number, column_of[tree.ordered_features]] = describe_orders(
-                tree.category_position, tree.category_count, copies
-            )
+    if ordering:
+        counts = np.concatenate([tree.category_count for tree in ordering], dtype=np.int64)
+        owners = np.arange(len(trees)).repeat(lengths[ORDERS])
+        positions = handles("category_position", INTEGERS)
+        orders[owners, column_of[listed]] = describe_orders(positions, owners, counts)
     return Layout(table, blocks, features, column_of, orders)
 
 
-def _highest_feature(trees: Sequence[Tree]) -> int:
-    groups = partition_all(32, [tree.feature for tree in trees])
+def _locate(trees: Sequence[Tree]) -> tuple[list[TreeBatch], np.ndarray, np.ndarray, np.ndarray]:
+    """The trees' batches, and each tree's among them. Then its starts and lengths: axes x trees."""
+    holders, numbers = zip(*map(Tree.place, trees), strict=True)
+    batches = dict(zip(dict.fromkeys(holders), count()))
+    batch_of = np.array([batches[batch] for batch in holders])
+    bounds = np.concatenate([batch.bounds for batch in batches])
+    rows = np.cumsum([0, *[len(batch.bounds) for batch in batches]])[batch_of] + numbers
+    return list(batches), batch_of, bounds[rows].T, (bounds[rows + 1] - bounds[rows]).T
+
+
+def _highest_feature(batches: Sequence[TreeBatch]) -> int:
+    groups = partition_all(32, [batch.arrays["feature"] for batch in batches])
     return max(int(np.concatenate(group).max()) for group in groups)
 
 
@@ -81,24 +107,29 @@ def _highest_feature(trees: Sequence[Tree]) -> int:
 def _index_nodes(
     trees: np.ndarray, blocks: np.ndarray, is_used: np.ndarray, scratch: np.ndarray
 ) -> None:
+    first_unused = 0
     for tree in trees:
         n_splits = n_entries = 0
-        for start in range(0, tree.n_nodes, BLOCK_NODES):
-            size = min(tree.n_nodes - start, BLOCK_NODES)
-            feature, count = scratch[0, :size], scratch[1, :size]
-            copy_integers(tree.feature, start, feature)
-            copy_integers(tree.value_count, start, count)
-            block = blocks[tree.first_block + start // BLOCK_NODES]
-            block.n_splits, block.n_entries = n_splits, n_entries
-            bits = 0
-            for i in range(size):
-                bits |= int(feature[i] != LEAF) << i
-                n_entries += count[i]
-            for i in range(size):
+        for chunk in range(0, tree.n_nodes, _CHUNK):
+            n = min(tree.n_nodes - chunk, _CHUNK)
+            feature, counts = scratch[0, :n], scratch[1, :n]
+            copy_integers(tree.feature, chunk, feature)
+            copy_integers(tree.value_count, chunk, counts)
+            while first_unused < len(is_used) and is_used[first_unused]:
+                first_unused += 1
+            for i in range(n if first_unused < len(is_used) else 0):
                 is_used[U(feature[i] + 1)] = True
-            block.is_split = bits
-            block.is_plain = n_entries - block.n_entries == size - count_bits(U(bits))
-            n_splits += count_bits(U(bits))
+            for start in range(0, n, BLOCK_NODES):
+                size = min(n - start, BLOCK_NODES)
+                block = blocks[U(tree.first_block + (chunk + start) // BLOCK_NODES)]
+                block.n_splits, block.n_entries = n_splits, n_entries
+                bits = 0
+                for i in range(BLOCK_NODES):  # a fixed length vectorises with nothing left over
+                    bits |= int((scratch[0, U(start + i)] != LEAF) & (i < size)) << i
+                    n_entries += scratch[1, U(start + i)] * (i < size)
+                block.is_split = bits
+                block.is_plain = n_entries - block.n_entries == size - count_bits(U(bits))
+                n_splits += count_bits(U(bits))
 
 
 @step

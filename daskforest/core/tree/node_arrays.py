@@ -9,10 +9,9 @@ from daskforest.core.arrays.buffers import buffer, uncleared
 from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import step
 from daskforest.core.tree.leaves import Entries
-from daskforest.core.tree.structure import LEAF, narrowed
+from daskforest.core.tree.structure import LEAF, LEAVES, NODES, SPLITS, VALUES, narrowed
 
 U = np.uint64
-NODES, SPLITS, LEAVES, VALUES = range(4)
 _TILE = 128  # nodes that stay in the fastest cache
 
 
@@ -47,14 +46,9 @@ class NodeArrays(NamedTuple):
         pairs = zip(self._fields, self, strict=True)
         return NodeArrays(*[a.copy() if n in _UNFINISHED else narrowed(a, 0) for n, a in pairs])
 
-    def lengths(self) -> list[int]:
-        return [len(self.feature), len(self.gain), len(self.leaf_rows), len(self.value)]
-
-    def by_tree(self, name: str, spans: Sequence[Sequence[slice]]) -> list[np.ndarray]:
-        """A copy of one field, cut up. `spans` has each tree's slice for each axis."""
-        place = self._fields.index(name)
-        array = narrowed(self[place], 0)
-        return [array[span] for span in spans[_AXES[place]]]
+    def ends(self) -> np.ndarray:
+        """Where these nodes end on each axis, as the row of one tree."""
+        return np.array([[len(self.feature), len(self.gain), len(self.leaf_rows), len(self.value)]])
 
 
 _AXES = [NODES] * 3 + [SPLITS] * 5 + [LEAVES] * 3 + [VALUES] * 2

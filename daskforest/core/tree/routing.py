@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from daskforest.core.jit import step
-from daskforest.core.tree.addresses import INTEGERS, handles_of, read_integer
+from daskforest.core.tree.addresses import INTEGERS, moved_on, read_integer
 
-# A tree's order of one feature's categories: a span of its `category_position`.
-ORDER = np.dtype((np.record, [("positions", "i8"), ("start", "i8"), ("n_categories", "i8")]))
+# A tree's order of one feature's categories: the handle of a span of its `category_position`.
+ORDER = np.dtype((np.record, [("positions", "i8"), ("n_categories", "i8")]))
 
 
 @step
@@ -24,14 +24,16 @@ def category_position(code: Any, order: Any) -> float:
         return float(code)
     if not 0 <= code < order.n_categories:
         return np.nan
-    position = read_integer(order.positions, order.start + int(code))
+    position = read_integer(order.positions, int(code))
     return np.nan if position < 0 else float(position)
 
 
-def describe_orders(positions: np.ndarray, counts: np.ndarray, copies: list) -> np.ndarray:
-    """An ORDER for each run of `counts` positions, valid as long as they and `copies` live."""
+def describe_orders(handles: Any, owners: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """An ORDER for each run of `counts` positions. `owners` ascend, and say which handle's array
+    each run is in."""
+    starts = np.cumsum(counts) - counts
+    starts -= starts[owners.searchsorted(owners)]
     orders = np.empty(len(counts), ORDER)
-    orders["positions"] = handles_of([positions], INTEGERS, copies)
-    orders["start"] = np.cumsum(counts) - counts
+    orders["positions"] = moved_on(np.take(handles, owners), INTEGERS, starts)
     orders["n_categories"] = counts
     return orders

@@ -11,7 +11,7 @@ U = np.uint64
 
 
 @step
-def derive(seed: np.uint64, index: Any) -> Any:
+def derive(seed: Any, index: Any) -> Any:
     """The `index`-th 64 random bits of `seed` (SplitMix64), fit to be a seed in their turn."""
     bits = U(seed) + (as_unsigned(index) + U(1)) * U(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> U(30))) * U(0xBF58476D1CE4E5B9)
@@ -33,7 +33,7 @@ def derive_seed(seed: int, index: int) -> int:
 
 @np.errstate(over="ignore")
 def derive_seeds(seeds: Any, index: int) -> np.ndarray:
-    return derive(np.asarray(seeds, U), index)  # type: ignore[arg-type]
+    return derive(np.asarray(seeds, U), index)
 
 
 # What a tree's seed is used for.

@@ -1,14 +1,44 @@
 """The stored tree: plain arrays, in one canonical order."""
 
-from dataclasses import dataclass, fields
-from itertools import pairwise
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
 from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from daskforest.core.jit import kernel, read_only
 
 LEAF = -1
+# What an array may have an element for.
+NODES, SPLITS, LEAVES, VALUES, ORDERS, CATEGORIES = range(6)
+AXES = {
+    **dict.fromkeys(["feature", "value_count"], NODES),
+    **dict.fromkeys(["threshold", "missing_left", "gain"], SPLITS),
+    **dict.fromkeys(["leaf_rows", "leaf_weight", "leaf_impurity"], LEAVES),
+    **dict.fromkeys(["value_column", "value"], VALUES),
+    **dict.fromkeys(["ordered_features", "category_count"], ORDERS),
+    "category_position": CATEGORIES,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class TreeBatch:
+    """Trees that were grown together, with each of their arrays end to end.
+
+    A tree's own are cut out when they are first wanted, which neither a fit nor a prediction
+    needs. Cutting them all would hold the GIL for longer than anything else in a small fit.
+    """
+
+    arrays: dict[str, np.ndarray]
+    bounds: np.ndarray  # a row for where each tree starts on the axes, and one for the end
+
+    def trees(self, seeds: Sequence[int], width: int) -> list[Tree]:
+        trees = [object.__new__(Tree) for _ in seeds]
+        for number, tree in enumerate(trees):
+            vars(tree).update(seed=seeds[number], width=width, _place=(self, number))
+        return trees
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +79,27 @@ class Tree:
     category_position: np.ndarray
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return dict(zip(_ARRAYS, _arrays_of(self), strict=True))
+        return dict(zip(AXES, _arrays_of(self), strict=True))
+
+    def place(self) -> tuple[TreeBatch, int]:
+        """A batch that holds the tree's arrays, and its number there."""
+        if place := vars(self).get("_place"):
+            return place
+        arrays = self.arrays()
+        lengths = [len(arrays[name]) for name in _FIRST_OF_AXES]
+        return TreeBatch(arrays, np.array([[0] * len(lengths), lengths])), 0
+
+    if not TYPE_CHECKING:  # or any name would pass
+
+        def __getattr__(self, name: str) -> np.ndarray:
+            if name not in AXES or "_place" not in vars(self):
+                return object.__getattribute__(self, name)
+            batch, number = self._place
+            span = slice(*batch.bounds[number : number + 2, AXES[name]].tolist())
+            return vars(self).setdefault(name, batch.arrays[name][span])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"seed": self.seed, "width": self.width, **self.arrays()}  # and none of its batch
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -137,8 +187,8 @@ class Tree:
         return sums
 
 
-_ARRAYS = [field.name for field in fields(Tree) if field.type is np.ndarray]
-_arrays_of = attrgetter(*_ARRAYS)
+_arrays_of = attrgetter(*AXES)
+_FIRST_OF_AXES = [next(names) for _, names in groupby(AXES, AXES.get)]
 
 
 def narrowed(array: np.ndarray, min_length: int = 256) -> np.ndarray:
@@ -146,19 +196,25 @@ def narrowed(array: np.ndarray, min_length: int = 256) -> np.ndarray:
     if len(array) < min_length or array.dtype == bool:  # too little to gain
         return array.copy()
     if array.dtype.kind != "f":
-        low, high = int(array.min(initial=0)), int(array.max(initial=0))
-        return array.astype(np.min_scalar_type(high if low >= 0 else min(low, -high - 1)))
+        widest = int(np.bitwise_or.reduce(array))  # one pass will do, unless some are negative
+        if widest < 0:
+            widest = min(int(array.min()), -int(array.max()) - 1)
+        return array.astype(np.min_scalar_type(widest))
     return array.astype(_FLOAT_HOLDERS[_holder_of(read_only(np.ascontiguousarray(array, float)))])
 
 
 _FLOAT_HOLDERS = np.uint8, np.float32, np.float64
+_VALUES_A_CHECK = 1024
 
 
 @kernel
 def _holder_of(values: np.ndarray) -> int:
     beyond_bytes = beyond_float32 = False
-    for i in range(np.uint64(len(values))):
-        value = values[i]
-        beyond_bytes |= (value != np.floor(value)) | (value < 0) | (value > 255)
-        beyond_float32 |= value != np.float64(np.float32(value))
-    return 2 if beyond_float32 else int(beyond_bytes)
+    for start in range(0, len(values), _VALUES_A_CHECK):
+        for i in range(np.uint64(start), np.uint64(min(start + _VALUES_A_CHECK, len(values)))):
+            value = values[i]
+            beyond_bytes |= (value != np.floor(value)) | (value < 0) | (value > 255)
+            beyond_float32 |= value != np.float64(np.float32(value))
+        if beyond_float32:
+            return 2
+    return int(beyond_bytes)

@@ -56,7 +56,7 @@ class TreeContext(NamedTuple):
     seed: int
     rules: Rules
     unit: float  # of its sample's weights
-    orders: Orders
+    orders: Orders | None
 
 
 @dataclass
