@@ -1,12 +1,15 @@
 """Choosing a plan, and the sizes of its tasks, from the table and the workers' memory."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from math import ceil, inf, log2
 
 import dask
+import numpy as np
 from dask.utils import format_bytes, parse_bytes
 
 from daskforest.core.tree.recipe import Recipe
+from daskforest.graph.tasks import even_bounds
 from daskforest.graph.workers import Capacity, local_memory
 
 TASK_MEMORY_KEY = "daskforest.task-memory"
@@ -27,6 +30,8 @@ DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted va
 # A tree's work is counted in rows x features tried x depth. A task gets at least 50 times the work
 # that scheduling it costs.
 THREAD_TASK_WORK = 50_000_000
+LAST_TASK_WORK = 20_000_000  # less is not worth sharing out again
+ROUND_SHARE = 2 / 3  # of the trees that are left, which allows for a core of half the speed
 CLUSTER_TASK_WORK = 120_000_000
 SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time
 RANKED_IN_A_TASK = 1 << 17  # values, in about the time that it takes to schedule
@@ -90,22 +95,38 @@ def _usable_memory(capacity: Capacity) -> int:
     return int(USABLE_SHARE * max(memory - PROCESS_BYTES, memory / 4))
 
 
-def count_tree_tasks(recipe: Recipe, n_trees: int, capacity: Capacity, on_cluster: bool) -> int:
+def tree_task_bounds(
+    recipe: Recipe, n_trees: int, capacity: Capacity, on_cluster: bool
+) -> list[int]:
+    """Where each task's trees start, and where the last one's end."""
     if (size := dask.config.get(TREES_PER_TASK_KEY, None)) is not None:
         if type(size) is not int or size < 1:
             raise ValueError(f"{TREES_PER_TASK_KEY} must be an int of at least 1, not {size!r}.")
-        return ceil(n_trees / size)
+        return even_bounds(n_trees, ceil(n_trees / size))
     n_rows, settings, n_threads = drawn_rows(recipe), recipe.settings, capacity.n_threads
     depth = min(log2(n_rows + 1), settings.max_depth or 64)
-    work = n_trees * n_rows * (settings.max_features + 2) * depth
-    if on_cluster:
-        # With more than two tasks a thread the scheduler queues them, and hands each to the
-        # first free worker: also to one that joins late, or has no copy of the table yet.
-        task_work = max(CLUSTER_TASK_WORK, SCHEDULER_WORK * n_threads)
-        rounds = max(ceil(work / (task_work * n_threads)), 4)
-    else:
-        rounds = ceil(work / (THREAD_TASK_WORK * n_threads))
-    return min(rounds * n_threads, n_trees)
+    tree_work = n_rows * (settings.max_features + 2) * depth
+    if not on_cluster:
+        return _thread_task_bounds(n_trees, tree_work, n_threads)
+    # With more than two tasks a thread the scheduler queues them, and hands each to the first free
+    # worker: also to one that joins late, or has no copy of the table yet.
+    task_work = max(CLUSTER_TASK_WORK, SCHEDULER_WORK * n_threads)
+    rounds = max(ceil(n_trees * tree_work / (task_work * n_threads)), 4)
+    return even_bounds(n_trees, min(rounds * n_threads, n_trees))
+
+
+def _thread_task_bounds(n_trees: int, tree_work: float, n_threads: int) -> list[int]:
+    """Rounds of a task for each thread. The last rounds shrink, so that a fast core does not wait
+    long for a slow one. They are listed first, as Dask's threads start from the end."""
+    most, left, sizes = ceil(THREAD_TASK_WORK / tree_work), n_trees, list[int]()
+    while left:
+        each = ceil(left / n_threads)
+        if n_threads > 1 and each * tree_work > LAST_TASK_WORK:
+            each = ceil(ROUND_SHARE * each)
+        taken = min(n_threads * min(each, most), left)
+        sizes += np.diff(even_bounds(taken, min(n_threads, taken))).tolist()
+        left -= taken
+    return list(accumulate(reversed(sizes), initial=0))
 
 
 def drawn_rows(recipe: Recipe) -> int:

@@ -20,10 +20,10 @@ from daskforest.core.tree.structure import Tree
 from daskforest.core.tree.thresholds import SortedValues
 from daskforest.graph.blocks import is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.plan import count_tree_tasks, drawn_rows
+from daskforest.graph.plan import drawn_rows, tree_task_bounds
 from daskforest.graph.ranking import rank_blocks, rank_whole, take_labels, with_codes
 from daskforest.graph.rows import Rows, join_labels
-from daskforest.graph.tasks import Inputs, even_bounds, share, task, tasks
+from daskforest.graph.tasks import Inputs, share, task, tasks
 from daskforest.graph.workers import check_version
 
 
@@ -75,12 +75,11 @@ class ReplicatedPlan:
         self, recipe: Recipe, seeds: Sequence[int], keep: Callable, on_trees: Callable[[list], None]
     ) -> list:
         runner = self._runner
-        n_tasks = count_tree_tasks(recipe, len(seeds), runner.capacity, runner.client is not None)
+        bounds = tree_task_bounds(recipe, len(seeds), runner.capacity, runner.client is not None)
         job, values = share(Job(recipe, keep), "recipe"), Inputs(self._values)
         # Tasks that the scheduler does not queue would all start where the table is.
-        is_queued = n_tasks > 2 * runner.capacity.n_threads and not self._values
-        bounds = pairwise(even_bounds(len(seeds), n_tasks))
-        calls = [(self._table, job, seeds[start:stop], values) for start, stop in bounds]
+        is_queued = len(bounds) - 1 > 2 * runner.capacity.n_threads and not self._values
+        calls = [(self._table, job, seeds[start:stop], values) for start, stop in pairwise(bounds)]
         grown = tasks("grow-trees", grow_trees, calls, () if is_queued else runner.thread_places())
         return [tree for trees in runner.watch(grown, on_trees) for tree in trees]
 

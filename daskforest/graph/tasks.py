@@ -12,6 +12,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
 MERGE_WIDTH = 8
+_FIRST_NUMBER = 100_000  # Dask sorts keys as text, which keeps the order of numbers of one length
 
 
 def share(value: Any, name: str) -> Delayed:
@@ -32,7 +33,7 @@ def tasks(
     """
     group, layer, inputs = f"{name}-{uuid4().hex}", {}, dict[Any, Delayed]()
     node = partial(_node, inputs)
-    for number, arguments in enumerate(calls):
+    for number, arguments in enumerate(calls, _FIRST_NUMBER):
         layer[group, number] = Task((group, number), _call, function, *map(node, arguments))
     wishes = {"workers": partial(_place_of, places), "allow_other_workers": True}
     return as_delayed(layer, list(inputs.values()), wishes if any(places) else None)
@@ -49,7 +50,7 @@ def _node(inputs: dict[Any, Delayed], argument: Any) -> Any:
 
 
 def _place_of(places: Sequence[str | None], key: tuple[str, int]) -> str | None:
-    return places[key[1] % len(places)]
+    return places[(key[1] - _FIRST_NUMBER) % len(places)]
 
 
 def as_delayed(
