@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from daskforest.tables import containers
 from daskforest.tables.columns import CATEGORY, DATETIME, arrow_column
 from daskforest.tables.dates import EPOCH, parts_of_one
 from daskforest.tables.schema import Schema
@@ -20,9 +19,9 @@ _TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
 def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
     """The values that `schema.encode` would give, or None unless X is one row of everyday ones."""
     if isinstance(X, pd.DataFrame) and len(X) == 1:
-        labels, values = containers.column_labels(X), only_row(X)
+        labels, values = _labels(X.columns), only_row(X)
     elif isinstance(X, pd.Series):
-        labels, values = X.index.tolist(), X.tolist()
+        labels, values = _labels(X.index), X.tolist()
     elif isinstance(X, dict):
         labels, values = list(X), list(X.values())
     else:
@@ -39,6 +38,12 @@ def encode_one_row(schema: Schema, X: Any) -> np.ndarray | None:
     if None in features:
         return None
     return np.array([features + schema.encode_date_parts(features, parts_of_one)], np.float64)
+
+
+def _labels(index: pd.Index) -> list:
+    if isinstance(index.values, pd.arrays.ArrowStringArray) and not index.hasnans:
+        return index.values.__arrow_array__().to_pylist()  # in a quarter of the time
+    return index.tolist()
 
 
 def only_row(frame: pd.DataFrame) -> list:
