@@ -88,9 +88,10 @@ def _table_in_place(data: Dataset, rows: Rows, recipe: Recipe) -> TrainingTable:
     pairs = rank_whole(data, rows.X) if recipe.splitter.is_ranked else []
     labels, values = [with_codes(rows, recipe.settings)], [values for _, values in pairs]
     table = _make_table(recipe, Inputs(pairs) or Inputs([rows]), labels, values)
-    if 4 * drawn_rows(recipe) < len(rows):  # few nodes would be large enough to read columns
+    if 4 * drawn_rows(recipe) < len(rows):  # too few nodes would read the copy
         return table
-    return replace(table, block=table.block.with_columns())  # on a cluster they would be sent too
+    # On a cluster it would be sent too.
+    return replace(table, block=table.block.with_transpose(recipe.settings))
 
 
 def _make_table(

@@ -66,7 +66,7 @@ def grow(X, y, settings, sampler=None, seed=0, max_rows=None):
     return grow_together(X, y, settings, sampler, [seed], max_rows)[0]
 
 
-def grow_together(X, y, settings, sampler, seeds, max_rows=None, by_column=False):
+def grow_together(X, y, settings, sampler, seeds, max_rows=None, transposed=False):
     sampler, y = sampler or sampler_for(len(y), bootstrap=False), y.reshape(len(y), -1)
     shape = TableShape(*X.shape, y.shape[1], scipy.sparse.issparse(X))
     recipe = make_recipe(sampler.sampling, settings, shape)
@@ -75,9 +75,9 @@ def grow_together(X, y, settings, sampler, seeds, max_rows=None, by_column=False
         ranks, *values = rank_columns(X)
         columns = join_columns([ranks])
     block = Block(*columns, category_codes(X, settings), recipe.criterion.encode(y, settings))
-    if by_column:
-        block = block.with_columns()
-        assert block.by_column, "the table is too small to be copied"
+    if transposed:
+        block = block.with_transpose(settings)
+        assert block.by_column or block.by_row, "the table is too small to be copied"
     return fit_trees(Grower(recipe, max_rows), block, sampler, values, seeds)
 
 

@@ -216,7 +216,20 @@ def test_a_copy_by_column_changes_no_tree(random_splits, max_rows):
     X, y, _, _ = problem("squared_error", 1, 70_001)
     settings = TreeSettings("squared_error", 9, max_depth=6, random_splits=random_splits)
     arguments = X, y, settings, None, [0], max_rows
-    assert grow_together(*arguments, by_column=True) == grow_together(*arguments)
+    assert grow_together(*arguments, transposed=True) == grow_together(*arguments)
+
+
+@pytest.mark.parametrize("random_splits", [False, True])
+@pytest.mark.parametrize("max_rows", [None, 60])
+def test_a_sparse_table_copied_by_row_gives_the_same_trees(random_splits, max_rows):
+    """Small nodes draw many absent features, and there are enough nodes for marks to come round."""
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array(
+        (900, 400), density=0.01, rng=rng, data_sampler=rng.standard_normal
+    )
+    settings = TreeSettings("squared_error", 20, random_splits=random_splits)
+    arguments = X.tocsr(), rng.normal(size=900), settings, sampler_for(900), [0, 1], max_rows
+    assert grow_together(*arguments, transposed=True) == grow_together(*arguments)
 
 
 def test_a_lone_row_with_no_stride_is_not_copied_by_column():

@@ -8,6 +8,7 @@ import numpy as np
 
 from daskforest.core.jit import read_only
 from daskforest.core.tree.by_column import ByColumn, copy_by_column
+from daskforest.core.tree.by_row import ByRow, copy_by_row
 from daskforest.core.tree.categories import CategoryOrders, Orders, flatten_orders
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import SPARSE_ZERO, DenseRanks, DenseValues, SparseColumns, Table
@@ -27,13 +28,16 @@ class Block:
     fields: np.ndarray | None  # None unless X holds ranks
     codes: np.ndarray  # of the categorical features that trees may order
     y: np.ndarray  # targets x rows, as the criterion encodes them
-    by_column: ByColumn | None = None  # for speed alone, so parts of the block go without
+    # For speed alone, so parts of the block go without.
+    by_column: ByColumn | None = None
+    by_row: ByRow | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __sizeof__(self) -> int:
-        parts = *self._table(), *(self.by_column.cells[:1] if self.by_column else ())
+        copies = self.by_column.cells[:1] if self.by_column else self.by_row or ()
+        parts = *self._table(), *copies
         arrays = [part for part in parts if isinstance(part, np.ndarray)]
         return sum(array.nbytes for array in (*arrays, self.codes, self.y))
 
@@ -41,9 +45,9 @@ class Block:
         flat = flatten_orders(orders, self.codes, settings, is_ranked=self.fields is not None)
         return BlockView(self._table(), flat, read_only(self.y))
 
-    def with_columns(self) -> Block:
+    def with_transpose(self, settings: TreeSettings) -> Block:
         if not isinstance(self.X, np.ndarray):
-            return self
+            return replace(self, by_row=copy_by_row(self.X, settings.max_features))
         return replace(self, by_column=copy_by_column(self.X, self.fields))
 
     def take(self, rows: np.ndarray) -> Block:
@@ -59,7 +63,10 @@ class Block:
             X.sort_indices()
             starts, rows = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
             zero = 0.0 if self.fields is None else SPARSE_ZERO
-            return SparseColumns(read_only(starts), read_only(rows), read_only(X.data), zero)
+            by_row = self.by_row or ByRow.empty()
+            return SparseColumns(
+                read_only(starts), read_only(rows), read_only(X.data), zero, by_row
+            )
         by_column = self.by_column or ByColumn.empty(X.dtype)
         if self.fields is None:
             return DenseValues(read_only(X), by_column)

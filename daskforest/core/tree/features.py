@@ -77,6 +77,7 @@ def feature_space(shape: TableShape, is_ranked: bool, n_rows: int) -> DrawnFeatu
         n_entries=buffer(BATCH, dtype=np.int64),
         entry_rows=buffer(BATCH + 1, n_rows * shape.is_sparse, dtype=np.int32),
         places=buffer(shape.n_rows * shape.is_sparse, dtype=np.int32),
+        marks=np.zeros(shape.n_features * shape.is_sparse + 1, np.uint8),
         counting=np.arange(len(ranks[0]), dtype=np.int32),
         scratch=reading_space(BATCH),
     )

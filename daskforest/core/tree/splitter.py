@@ -69,6 +69,9 @@ def find_best_split(
         stop = min(n_drawn + BATCH, len(space.pool) if is_further else max_features)
         draw_features(seed, n_drawn, stop, space)
         features = window(space.features, n_drawn, stop - n_drawn)
+        if not view.table.may_vary(features, n_rows, space.columns):
+            n_drawn = stop
+            continue
         if (
             row_search is not None
             and not is_further

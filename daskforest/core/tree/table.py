@@ -11,6 +11,7 @@ from daskforest.core.arrays.ordering import intersect
 from daskforest.core.arrays.vectors import fill
 from daskforest.core.jit import compiled_methods
 from daskforest.core.tree.by_column import ByColumn, take_ranks, take_values
+from daskforest.core.tree.by_row import ByRow, mark_features, may_have_entries
 
 BATCH = 16  # features that are read and searched together
 NO_RANK = 2**31 - 1  # above every rank
@@ -34,6 +35,7 @@ class Columns(NamedTuple):
     n_entries: np.ndarray
     entry_rows: np.ndarray  # when sparse: each entry's place among the node's rows
     places: np.ndarray  # when sparse: each table row's place among the node's rows
+    marks: np.ndarray  # when sparse: see `by_row`
     counting: np.ndarray  # 0, 1, 2, ...
     scratch: ReadingSpace
 
@@ -48,6 +50,10 @@ class _Dense:
 
     def enter(self, rows: np.ndarray, out: Columns) -> None:
         """Get ready to read these rows."""
+
+    def may_vary(self, features: np.ndarray, n_rows: int, columns: Columns) -> bool:
+        """If not, each of the features is known to be constant in those rows."""
+        return True
 
 
 class _Ranks(NamedTuple):
@@ -93,6 +99,7 @@ class SparseColumns(NamedTuple):
     rows: np.ndarray
     entries: np.ndarray
     zero_entry: float
+    by_row: ByRow
 
     def is_sparse(self) -> bool:
         return True
@@ -102,14 +109,22 @@ class SparseColumns(NamedTuple):
 
     def enter(self, rows: np.ndarray, out: Columns) -> None:
         put(out.counting, rows, len(rows), out.places)
+        mark_features(self.by_row, rows, out.marks)
+
+    def may_vary(self, features: np.ndarray, n_rows: int, columns: Columns) -> bool:
+        found = False
+        for j in range(len(features)):
+            found |= may_have_entries(self.by_row, n_rows, columns.marks, features[j])
+        return found
 
     def read(self, features: np.ndarray, rows: np.ndarray, in_full: bool, out: Columns) -> None:
         """With `in_full`, zeros are listed too, and entries are in the order of `rows`."""
         for j in range(len(features)):
-            span = slice(self.starts[features[j]], self.starts[features[j] + 1])
-            at = BATCH if in_full else j
-            found = out.entry_rows[at], out.values[at]
-            n = intersect(self.rows[span], self.entries[span], rows, out.places, found)
+            at, n = BATCH if in_full else j, 0
+            if may_have_entries(self.by_row, len(rows), out.marks, features[j]):
+                span = slice(self.starts[features[j]], self.starts[features[j] + 1])
+                found = out.entry_rows[at], out.values[at]
+                n = intersect(self.rows[span], self.entries[span], rows, out.places, found)
             out.n_entries[j] = len(rows) if in_full else n
             if in_full:
                 fill(out.values[j], 0, len(rows), self.zero_entry)
