@@ -95,7 +95,7 @@ def _read_fields(
     space: ReadingSpace,
 ) -> None:
     if len(records) <= _FEW_RECORDS:
-        _read_singly(packed, fields, wanted, records, out)
+        _read_singly(packed, fields, wanted, records, window(out, 0, len(records)))
         return
     (first, stop), width = _extent(fields, wanted), packed.shape[1]
     first = min(first, width - SPAN)

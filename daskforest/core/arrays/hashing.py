@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from daskforest.core.arrays.vectors import as_bits
 from daskforest.core.jit import kernel
 
 U = np.uint64
@@ -16,7 +17,7 @@ def weigh_cells(cells: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None
         total = U(0)
         for column in range(U(len(factors))):
             value = np.float64(cells[row, column] + 0.0)  # turns -0.0 into 0.0
-            bits = value.view(np.uint64) if value == value else U(_NAN_BITS)  # of either sign
+            bits = U(as_bits(value) if value == value else _NAN_BITS)  # of either sign
             # A product carries only upwards, so move the exponent down.
             total += (bits ^ bits >> U(32)) * factors[column]
         out[row] = total

@@ -152,7 +152,7 @@ def _pass_busy(splits: np.ndarray, cells: np.ndarray, links: np.ndarray, busy: n
 @step
 def _keep_picked(picks: np.ndarray, walks: np.ndarray) -> int:
     n = list_positive(picks, walks[ROWS])
-    take(walks[LINKS], walks[ROWS], n, walks[LINKS])
+    take(walks[LINKS], walks[ROWS], n, walks[LINKS])  # in place, as the rows ascend
     return n
 
 

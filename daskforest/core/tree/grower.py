@@ -13,7 +13,8 @@ from daskforest.core.jit import BoundKernels, step
 from daskforest.core.tree import frontier
 from daskforest.core.tree.block import BlockView
 from daskforest.core.tree.features import RandomSplitter, feature_space
-from daskforest.core.tree.leaves import Entries, clip_value
+from daskforest.core.tree.leaves import Entries
+from daskforest.core.tree.monotonic import clip_value
 from daskforest.core.tree.node_arrays import (
     NodeArrays,
     order_breadth_first,
@@ -201,8 +202,7 @@ def write_value(
     work: Workspace, rules: Rules, stats: NodeStats, node: Record, entries: Entries
 ) -> None:
     work.parts.leaves.write(work.parts.criterion, stats, node, entries)
-    if len(rules.signs):
-        clip_value(node, work.width, entries)
+    clip_value(rules.signs, node, work.width, entries)
 
 
 @step
@@ -249,8 +249,8 @@ def grow_tree(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit:
         n_pending -= 1
         index = int(pending[U(n_pending)])
         node = nodes[U(index)]
-        side = node.depth - nodes[0].depth & 1
-        rows = rows_at(work, side, node.start, node.n_rows)
+        side, start = node.depth - nodes[0].depth & 1, int(np.int64(node.start))
+        rows = rows_at(work, side, start, node.n_rows)
 
         criterion.summarise(rows)
         stats = criterion.describe(node.n_rows)
@@ -261,7 +261,7 @@ def grow_tree(work: Workspace, view: BlockView, rules: Rules, n_rows: int, unit:
             find_best_split(parts, problem, view, rows, parts.row_search)
             splits = is_worth_it(rules, stats, parts.best.split[0].score)
             if splits:
-                children = rows_at(work, 1 - side, node.start, node.n_rows)
+                children = rows_at(work, 1 - side, start, node.n_rows)
                 sides = apply_best_split(parts, view, rows, children)
                 note_split(problem, parts.splitter, sides, nodes[U(n_nodes)], nodes[U(n_nodes + 1)])
                 node.left, n_nodes = n_nodes, n_nodes + 2

@@ -103,14 +103,3 @@ class Means(LeafModel):
                 node.impurity += cost * criterion.gain_unit(stats.weight, scale)
             at = U(node.value_start) + output
             out.columns[at], out.values[at] = output, value
-
-
-@step
-def clip_value(node: Record, width: int, out: Entries) -> None:
-    """Hold the node's one value, or its second class's share, within its monotonic bounds."""
-    first, last = node.value_start, node.value_start + node.value_count - 1
-    value = out.values[last] if out.columns[last] == width - 1 else 0.0
-    value = min(max(value, node.lower), node.upper)
-    out.columns[first], out.values[first] = 0, 1 - value
-    out.columns[first + width - 1], out.values[first + width - 1] = width - 1, value
-    node.value_count = width

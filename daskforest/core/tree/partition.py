@@ -14,6 +14,7 @@ from daskforest.core.arrays.vectors import (
 )
 from daskforest.core.jit import step
 from daskforest.core.tree.features import Splitter
+from daskforest.core.tree.monotonic import bound_children
 from daskforest.core.tree.nodes import NodeRows, Record, start_child
 from daskforest.core.tree.search import Problem
 from daskforest.core.tree.table import NO_RANK
@@ -67,13 +68,6 @@ def note_split(
     # Missing values that the node never saw follow its larger child.
     node.missing_left = drawn.missing_left if drawn.has_missing else 2 * n_left > node.n_rows
 
-    start_child(node, 0, node.start, n_left, left)
+    start_child(node, 0, int(np.int64(node.start)), n_left, left)
     start_child(node, 1, node.start + n_left, node.n_rows - n_left, right)
-    if len(problem.rules.signs) and problem.rules.signs[drawn.feature]:
-        # Under a monotonic constraint, each side stays on its own side of their midpoint.
-        middle = best.left_value / 2 + best.right_value / 2
-        rise = best.right_value - best.left_value
-        if rise > 0 or (rise == 0 and problem.rules.signs[drawn.feature] > 0):
-            left.upper = right.lower = middle
-        else:
-            left.lower = right.upper = middle
+    bound_children(problem.rules.signs, drawn.feature, best, left, right)

@@ -10,6 +10,7 @@ import numpy as np
 
 from daskforest.core.arrays.buffers import buffer
 from daskforest.core.arrays.fields import record_width
+from daskforest.core.arrays.vectors import as_bits
 from daskforest.core.jit import kernel
 from daskforest.core.tree.block import compressed_columns
 from daskforest.core.tree.table import FIELD, SPARSE_ZERO
@@ -197,7 +198,7 @@ def _tag_with_rows(copies: np.ndarray, row_mask: int, out: np.ndarray) -> None:
     for j in range(U(len(copies))):
         for row in range(U(copies.shape[1])):
             value = copies[j, row]
-            bits = np.float64(abs(value)).view(np.int64)
+            bits = as_bits(np.float64(abs(value)))
             ordered = 2**63 - 1 if value != value else -bits if value < 0 else bits
             out[j, row] = (ordered >> 2) + _TAG_ZERO & ~row_mask | np.int64(row)
 

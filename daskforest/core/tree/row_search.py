@@ -58,7 +58,7 @@ class RowSearch(_Arrays):
     ) -> bool:
         """Returns whether this search suits the node. Missing values, ordered categories,
         constraints and hidden features are left to the histogram."""
-        is_plain = len(view.orders.positions) + len(rules.signs) + len(rules.hidden) == 0
+        is_plain = rules.signs is None and len(view.orders.positions) + len(rules.hidden) == 0
         if not is_plain or len(rows) > len(self.values) or len(features) < _FEWEST_FEATURES:
             return False
         table: Any = view.table

@@ -30,7 +30,6 @@ from daskforest.core.arrays.vectors import (
     vectorised,
     where,
     window,
-    within,
 )
 from daskforest.core.jit import compiled_methods, step
 from daskforest.core.tree.bounds import edges_of
@@ -46,8 +45,9 @@ from daskforest.core.tree.histogram import (
     histogram_space,
     last_rank_in,
 )
+from daskforest.core.tree.monotonic import forbid_reversals, note_side_values
 from daskforest.core.tree.nodes import WEIGHT, NodeRows, NodeStats, Record
-from daskforest.core.tree.stopping import FORBIDDEN, Rules, is_allowed, is_monotonic, left_limits
+from daskforest.core.tree.stopping import FORBIDDEN, Rules, is_allowed, left_limits
 from daskforest.core.tree.table import BATCH, NO_RANK
 
 U = np.uint64
@@ -117,36 +117,6 @@ def score_splits(problem: Problem, left: np.ndarray, n: int, scores: np.ndarray)
             score = score + criterion.score(s, w, total, stats.weight)
         allowed = is_allowed(limits, left[U(limits.rows_statistic)][i], w)
         scores[i] = where(allowed, criterion.restrict(stats, score, left, i), FORBIDDEN)
-
-
-@step
-def _side_values(problem: Problem, left: np.ndarray, at: slice | int) -> tuple:
-    """The mean target, or the second class's share, on each side."""
-    stats = problem.stats
-    s, w = left[stats.stop - 1][at], left[WEIGHT][at]
-    right = (problem.criterion.totals[stats.stop - 1] - s) / (stats.weight - w)
-    return stats.origin + s / w / stats.scale, stats.origin + right / stats.scale
-
-
-@step
-def _constrain(
-    problem: Problem, drawn: Record, left: np.ndarray, span: slice, scores: np.ndarray
-) -> None:
-    sign = problem.rules.signs[drawn.feature]
-    if sign != 0:
-        for i in vectorised(span.start, span.stop):
-            on_left, on_right = _side_values(problem, left, i)
-            in_order = is_monotonic(sign, problem.node, on_left, on_right)
-            scores[i] = where(within(i, in_order, True), scores[i], FORBIDDEN)
-
-
-@step
-def _offer_at(
-    problem: Problem, drawn: Record, score: float, rank: int, left: np.ndarray, at: int
-) -> None:
-    if offer(problem, drawn, score, rank) and len(problem.rules.signs):
-        best = problem.best.split[0]
-        best.left_value, best.right_value = _side_values(problem, left, at)
 
 
 class _Arrays(NamedTuple):
@@ -242,9 +212,10 @@ class HistogramSearch(_Arrays):
     def offer_best(self, problem: Problem, drawn: np.ndarray, n: int, ranks: np.ndarray) -> None:
         """Score the n thresholds between bins, and offer the first of the best."""
         score_splits(problem, self.left, n, self.scores)
-        for j in range(U(len(drawn) if len(problem.rules.signs) else 0)):
+        signs = problem.rules.signs
+        for j in range(U(len(drawn))):
             span = slice(drawn[j].first_bin, drawn[j].first_bin + drawn[j].n_bins)
-            _constrain(problem, drawn[j], self.left, span, self.scores)
+            forbid_reversals(signs, problem, drawn[j].feature, self.left, span, self.scores)
         score = peak(self.scores, 0, n)
         if score <= problem.best.split[0].score:
             return
@@ -258,7 +229,7 @@ class HistogramSearch(_Arrays):
             for i in vectorised(0, one.n_bins):
                 is_best = self.scores[shifted(i, one.first_bin)] == score
                 rank = min(rank, int(least(where(is_best, ours[i], NO_RANK))))
-            if len(problem.rules.signs):
+            if signs is not None:
                 at = one.first_bin + first_equal(ours, rank)
         elif one.shift == BY_ORDER:
             rank = ours[
@@ -266,7 +237,8 @@ class HistogramSearch(_Arrays):
             ]
         else:
             rank = last_rank_in(one, at)
-        _offer_at(problem, one, score, rank, self.left, at)
+        if offer(problem, one, score, rank):
+            note_side_values(signs, problem, self.left, at)
 
     def bound_bins(self, problem: Problem, n_bins: int) -> float:
         """Bound the score of the thresholds inside each bin. Returns the slack for rounding."""
@@ -291,7 +263,7 @@ class HistogramSearch(_Arrays):
 
     def mark_open(self, drawn: Record, bar: float, is_sparse: bool) -> bool:
         """Mark the feature's bins whose bound reaches `bar`. Returns whether there are any."""
-        start, stop = drawn.first_bin, drawn.first_bin + drawn.n_bins
+        start, stop = int(np.int64(drawn.first_bin)), drawn.first_bin + drawn.n_bins
         self.bounds[U(start + is_sparse)] = FORBIDDEN  # one rank: the lowest, or zero
         if peak(self.bounds, start, stop) < bar:
             return False
@@ -322,6 +294,7 @@ class HistogramSearch(_Arrays):
         """Sort the n listed rows, give each a bin, and offer the best threshold between them."""
         criterion, stats, ranks = problem.criterion, problem.stats, self.open_ranks
         sums, offsets, left = self.histogram.sums, self.histogram.offsets, self.row_left
+        signs = problem.rules.signs
         sort(ranks, self.open_rows, n, self.sorting)
         at_once, previous_bin = min(_ROWS_AT_ONCE, 2 * self.max_bins), drawn.first_bin - 1
         for start in range(0, n - 1, at_once):
@@ -341,15 +314,15 @@ class HistogramSearch(_Arrays):
             cumulate(sums, size, stats.width, left, stats.first_in_bin)
             criterion.complete(stats, left, size)
             score_splits(problem, left, size, self.scores)
-            if len(problem.rules.signs):
-                _constrain(problem, drawn, left, slice(0, size), self.scores)
+            forbid_reversals(signs, problem, drawn.feature, left, slice(0, size), self.scores)
             for i in vectorised(0, size):
                 is_tied = ranks[shifted(i, start)] == ranks[shifted(i, start + 1)]
                 self.scores[i] = where(is_tied, FORBIDDEN, self.scores[i])
             score = peak(self.scores, 0, size)
             if score >= problem.best.split[0].score:
                 at = first_equal(self.scores, score)
-                _offer_at(problem, drawn, score, ranks[U(start + at)], left, at)
+                if offer(problem, drawn, score, int(np.int64(ranks[U(start + at)]))):
+                    note_side_values(signs, problem, left, at)
 
     def add_closed_bins(self, stats: NodeStats, after: int, up_to: int, row: int) -> None:
         """Add the bins that were passed over to an open row's own bin."""

@@ -59,7 +59,7 @@ def find_best_split(
     splitter, space, seed = parts.splitter, parts.features, problem.node.seed
     n_rows, n_drawn, any_varied = len(rows.ids), 0, False
     best, max_features = parts.best.split[0], problem.rules.max_features
-    if n_rows == 2 and not len(problem.rules.signs):
+    if n_rows == 2 and problem.rules.signs is None:
         max_features = 1  # all splits tie, so the first wins
     in_full = parts.search.reads_in_full(n_rows)
     best.score = -1.0  # below every allowed split, and above FORBIDDEN

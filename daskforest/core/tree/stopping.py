@@ -23,7 +23,7 @@ class Rules(NamedTuple):
     min_leaf_weight: float
     min_gain: float
     keeps_split_values: bool  # where children cannot tell them, or a split may be undone
-    signs: np.ndarray  # each feature's monotonic constraint; empty if there are none
+    signs: np.ndarray | None  # each feature's monotonic constraint, if there are any
     hidden: np.ndarray  # whether this tree may not use each feature; empty if it may use all
 
 
@@ -39,7 +39,7 @@ def make_rules(settings: TreeSettings, tree_weight: float, hidden: np.ndarray) -
         keeps_split_values=bool(
             settings.has_own_split_values or settings.max_leaf_nodes or settings.ccp_alpha
         ),
-        signs=read_only(np.array(settings.monotonic if any(settings.monotonic) else (), float)),
+        signs=read_only(np.array(settings.monotonic, float)) if any(settings.monotonic) else None,
         hidden=read_only(hidden),
     )
 
@@ -78,10 +78,3 @@ def left_limits(rules: Rules, node: Record, stats: NodeStats) -> LeftLimits:
 def is_allowed(limits: LeftLimits, rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
     by_rows = (rows >= limits.min_rows) & (rows <= limits.max_rows)
     return by_rows & (weight >= limits.min_weight) & (weight <= limits.max_weight)
-
-
-@step
-def is_monotonic(sign: float, node: Record, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Whether the values of a split's sides are in order, and within the node's bounds."""
-    inside = (left >= node.lower) & (left <= node.upper) & (right >= node.lower)
-    return inside & (right <= node.upper) & ((right - left) * sign >= 0)

@@ -33,10 +33,11 @@ from daskforest.core.tree.criteria.numbers import (
 )
 from daskforest.core.tree.features import DrawnFeatures
 from daskforest.core.tree.leaves import Entries, LeafModel
+from daskforest.core.tree.monotonic import is_monotonic, sign_of
 from daskforest.core.tree.nodes import ROWS, NodeRows, NodeStats, Record
 from daskforest.core.tree.search import Problem, offer
 from daskforest.core.tree.settings import TreeSettings
-from daskforest.core.tree.stopping import FORBIDDEN, is_allowed, is_monotonic, left_limits
+from daskforest.core.tree.stopping import FORBIDDEN, is_allowed, left_limits
 
 
 class _Arrays(NamedTuple):
@@ -190,7 +191,7 @@ class SortedSearch(_SearchArrays):
             self.find_gains(criterion, n)
             take(rows.weights, criterion.order, n, self.weights)
             cumulate(self.weights, n, 1, criterion.running, 0)
-            sign = signs[drawn[j].feature] if len(signs) else 0.0
+            sign = sign_of(signs, drawn[j].feature)
             for i in vectorised(0, n - 1):
                 w = criterion.running[0][i]
                 counts = self.left_rows[i] if limits.rows_statistic == ROWS else w

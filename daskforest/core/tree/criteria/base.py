@@ -173,7 +173,7 @@ class Squares(SumCriterion):
         return maximum(w * (weight - w), TINY)
 
     def slack(self, weight: float, top: float) -> float:
-        return 1e-13 * (weight * top) ** 2
+        return 1e-13 * ((weight * top) * (weight * top))  # `**` is slow to compile
 
     def is_quadratic(self) -> bool:
         return True
