@@ -49,7 +49,8 @@ class RowSearch(_Arrays):
     @classmethod
     def create(cls, max_features: int) -> Self:
         width = min(max_features + LANES - 1 & -LANES, BATCH)
-        values = buffer(_MOST_ROWS * width, dtype=np.float64)[: _MOST_ROWS * width]
+        n_rows = _MOST_ROWS if 2 * max_features > LANES else _MOST_ROWS // 8  # as lanes are wasted
+        values = buffer(n_rows * width, dtype=np.float64)[: n_rows * width]
         low, high, thresholds = buffer(3, BATCH, dtype=np.float64)
         return cls(values.reshape(-1, width), low, high, thresholds, np.zeros(1, DRAWN))
 
