@@ -84,9 +84,13 @@ class RowSearch(_Arrays):
         features: np.ndarray,
         first_draw: int,
         space: HistogramSearch,
+        ranks: np.ndarray,
     ) -> bool:
         """Offer the first of the best splits of the features that were just read. Returns whether
-        any of them varies. One that does not sends every row left, which is never allowed."""
+        any of them varies. One that does not sends every row left, which is never allowed.
+
+        If that split is the best so far, the first row of `ranks` gets each row's side.
+        """
         criterion, stats, n = problem.criterion, problem.stats, len(features)
         n_varying = broadcast(0)
         for j in vectorised(0, n):
@@ -101,5 +105,6 @@ class RowSearch(_Arrays):
         winner.feature, winner.order = features[U(at)], 2 * (first_draw + at)
         winner.threshold = self.thresholds[U(at)]
         if offer(problem, winner, score, 0):
-            problem.best.split[0].is_loaded = False
+            for row in range(U(len(rows.ids))):
+                ranks[0, row] = self.values[row, U(at)] > winner.threshold
         return score >= 0 or total(n_varying) > 0

@@ -77,7 +77,9 @@ def find_best_split(
             and not is_further
             and row_search.read_rows(view, problem.rules, features, rows.ids)
         ):
-            any_varied |= row_search.search(problem, rows, features, n_drawn, parts.search)
+            any_varied |= row_search.search(
+                problem, rows, features, n_drawn, parts.search, space.ranks
+            )
             n_drawn = stop
             continue
         read_features(view, features, rows.ids, in_full, space.columns)
