@@ -29,7 +29,7 @@ from daskforest.core.tree.sampling import Sample, SampleSpace, sample_space
 from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
 from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_split
 from daskforest.core.tree.stopping import Rules, is_worth_it, may_split
-from daskforest.core.tree.structure import NODES, VALUES
+from daskforest.core.tree.structure import LEAVES, VALUES
 
 U = np.uint64  # for indexes: Numba checks signed ones for wrap-around
 # A node is grown in one go if it has at most this many rows, or this share of the table's. More
@@ -37,8 +37,8 @@ U = np.uint64  # for indexes: Numba checks signed ones for wrap-around
 MAX_ROWS, MAX_SHARE = 2**17, 1 / 6
 SMALL_TABLE = 300_000  # rows, for which that space is too little to be worth saving
 BATCH_ROWS = 2**19  # small trees grow several to a call, since Python holds the GIL in between
-_OUTPUT_BATCH = 2**16  # nodes or values that are worth the cost of taking them out
-_OUTPUT_TREES = 32  # or as many trees of a node a row, so that a tiny table needs little room
+_OUTPUT_BATCH = 2**16  # leaves or values that are worth the cost of taking them out
+_OUTPUT_TREES = 32  # or as many trees of a leaf a row, so that a tiny table needs little room
 
 
 class Workspace(NamedTuple):
@@ -52,7 +52,7 @@ class Workspace(NamedTuple):
     writing: np.ndarray
     out: NodeArrays
     ends: np.ndarray  # of what `out` holds
-    full_at: int  # nodes or values
+    full_at: int  # leaves or values
 
 
 class Grower:
@@ -84,9 +84,9 @@ class Grower:
 
     def _set_workspace(self, parts: Parts, rows: NodeRows, n_values: int) -> None:
         n_nodes = 2 * self.max_rows + 2
-        # Until the output is full, one more tree fits. A tree may be a lone leaf.
+        # Until the output is full, one more tree fits.
         full_at = min(_OUTPUT_BATCH, _OUTPUT_TREES * self.max_rows)
-        n_splits, n_leaves = self.max_rows + full_at // 2, self.max_rows + full_at
+        n_leaves = self.max_rows + full_at
         self.work = Workspace(
             parts,
             rows,
@@ -96,7 +96,7 @@ class Grower:
             buffer(n_nodes, dtype=np.int32),
             buffer(n_nodes, dtype=np.int32),
             writing_space(),
-            NodeArrays.empty([2 * n_splits, n_splits, n_leaves, n_values + full_at]),
+            NodeArrays.empty([2 * n_leaves, n_leaves, n_leaves, n_values + full_at]),
             np.zeros(4, np.int64),
             full_at,
         )
@@ -207,7 +207,7 @@ def write_value(
 
 @step
 def _is_full(work: Workspace) -> bool:
-    return work.ends[NODES] >= work.full_at or work.ends[VALUES] >= work.full_at
+    return work.ends[LEAVES] >= work.full_at or work.ends[VALUES] >= work.full_at
 
 
 def _grow_each(
