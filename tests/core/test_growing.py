@@ -189,6 +189,21 @@ def test_random_thresholds_side_by_side_split_as_they_do_in_turn(
     assert side_by_side == grow(*arguments)
 
 
+def test_categories_that_the_table_lacks_part_no_rows_differently():
+    """With none lacking, a category's rank is its code, and its position is found from that."""
+    X, y, _, _ = problem("squared_error", 0, 600)
+    y[X[:, 3] % 3 == 0] += 5
+    leaves = []
+    for step, size in (1, 7), (2, 15):
+        coded = X * np.where(np.arange(9) == 3, step, 1)
+        tree = grow(
+            coded, y, TreeSettings("squared_error", 4, n_categories=(0, 0, 0, size, *[0] * 5))
+        )
+        assert tree.ordered_features.tolist() == [3]
+        leaves.append(reference.leaves(tree, coded))
+    np.testing.assert_array_equal(*leaves)
+
+
 def test_categories_are_ordered_only_where_they_matter():
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(0, 20, 2000), rng.integers(0, 200, 2000), np.arange(2000)].astype(float)

@@ -157,8 +157,9 @@ def _add_responses(
                 response = int((ours[row] - origin) / span * 2**_RESPONSE_BITS)
             squares += response * response
             for j in range(U(codes.shape[1])):
-                sums[codes[row, j], 0] += 1
-                sums[codes[row, j], 1] += response
+                code = codes[row, j]
+                sums[code, 0] += 1
+                sums[code, 1] += response
         sums[-1, 1] = squares
 
 
@@ -218,6 +219,7 @@ class CategoryOrders(NamedTuple):
     """Some trees' `Orders` and one block's codes, as kernels read them."""
 
     codes: np.ndarray
+    code_starts: np.ndarray
     code_column: np.ndarray  # trees x features; -1 unless the tree orders the feature
     positions: np.ndarray  # trees x codes; empty if no feature is ordered
     tree: np.ndarray  # the one that is growing, so each thread needs its own of these
@@ -234,7 +236,7 @@ def flatten_orders(
         positions[_has_position(orders.counts, starts)] = orders.positions
         columns = np.where(orders.counts, np.arange(len(starts) - 1), -1)
         code_column[:, orderable_features(settings)] = columns
-    return CategoryOrders(read_only(codes), code_column, positions, np.zeros(1, U))
+    return CategoryOrders(read_only(codes), starts, code_column, positions, np.zeros(1, U))
 
 
 @step
@@ -243,8 +245,17 @@ def is_ordered(orders: CategoryOrders, feature: int) -> bool:
 
 
 @step
-def read_positions(orders: CategoryOrders, feature: int, rows: np.ndarray, out: np.ndarray) -> None:
+def read_positions(
+    orders: CategoryOrders, feature: int, missing_rank: int, rows: np.ndarray, out: np.ndarray
+) -> None:
+    """In place of what `out` holds from the table."""
     tree = orders.tree[0]
     column, positions = U(orders.code_column[tree, feature]), orders.positions[tree]
+    first = orders.code_starts[column]
+    if first + missing_rank + 1 == orders.code_starts[column + U(1)]:
+        # The table has every category, so the ranks just read are the codes.
+        for i in range(U(len(rows))):
+            out[i] = positions[U(first) + np.uint32(out[i])]
+        return
     for i in range(U(len(rows))):
         out[i] = positions[orders.codes[rows[i], column]]

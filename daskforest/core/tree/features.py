@@ -195,7 +195,8 @@ def read_features(
     if len(view.orders.positions):
         for j in range(len(features)):
             if is_ordered(view.orders, features[j]):
-                read_positions(view.orders, features[j], rows, columns.values[j])
+                missing_rank = view.table.missing_rank(features[j])
+                read_positions(view.orders, features[j], missing_rank, rows, columns.values[j])
 
 
 @step
