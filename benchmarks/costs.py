@@ -12,9 +12,12 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import tables
 
@@ -105,18 +108,27 @@ def memory_a_thread():
         print(f"| {name} | {(peaks[1] - peaks[0]) / 4 / 2:.0f} |")
 
 
+def adult_as_read(folder, n_rows=None):
+    frame = pd.read_parquet(Path(folder, "adult.parquet"))[:n_rows]
+    return tables.Table(frame.drop(columns="target"), frame["target"], is_regression=False)
+
+
 def share_holding_the_gil(folder):
     """py-spy samples a process that fits: once only while it holds the GIL, and once throughout."""
     print("\n| Table | Samples that hold the GIL |\n|---|--:|")
     makers = tables.main_tables(folder) | tables.wider_tables()
     small = "caravan", "computers", "covertype_15k", "magic", "letter"
-    for name in *small, "california", "adult", "100,000 x 50":
+    makers |= {
+        "adult, with text": partial(adult_as_read, folder),
+        "5,000 rows of adult, with text": partial(adult_as_read, folder, 5000),
+    }
+    for name in *small, "california", "adult", "100,000 x 50", *list(makers)[-2:]:
         table = makers[name]()
         model = forest_for(table.y)(100, n_jobs=1).fit(table.X, table.y)
         counts = []
         for only in ["--gil"], []:
             with tempfile.NamedTemporaryFile("rb") as out:
-                command = ["py-spy", "record", "-p", str(os.getpid()), "-d", "5", "-r", "800"]
+                command = ["py-spy", "record", "-p", str(os.getpid()), "-d", "10", "-r", "800"]
                 command += ["--nonblocking", "-f", "raw", "-o", out.name, *only]
                 spy = subprocess.Popen(command, stdout=subprocess.DEVNULL)
                 while spy.poll() is None:
