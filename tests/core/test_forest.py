@@ -22,7 +22,7 @@ from daskforest.core.tree.predictor import walk_rows
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.sparse_predictor import walk_sparse
 from tests import reference
-from tests.core.problems import awkward_features, grow, problem, sampler_for
+from tests.core.problems import awkward_features, grow, grow_together, problem, sampler_for
 
 
 @pytest.fixture(params=[walk_rows, walk_batch, walk_sparse])
@@ -176,6 +176,46 @@ def test_arrays_of_any_type_and_stride_are_walked(each_walk):
         for tree in forest.trees
     )
     np.testing.assert_array_equal(odd.predict(X), forest.predict(X))
+
+
+def four_columns(rng, n):
+    X = rng.integers(0, [5, 2, 8, 6], (n, 4)).astype(float)
+    X[::9, 2] = np.nan
+    return X
+
+
+@cache
+def two_batches(criterion):
+    """The trees differ in which categories they order."""
+    rng = np.random.default_rng(0)
+    X = four_columns(rng, 400)
+    y = 0.6 * (X[:, 0] % 2) + 0.8 * (X[:, 2] % 3 == 0) + rng.normal(size=400)
+    y, n_classes = ((y > 0.4).astype(int), (2,)) if criterion == "gini" else (y, ())
+    settings = TreeSettings(criterion, 3, n_classes, (5, 2, 8, 6))
+    stumps = grow_together(X, y, replace(settings, max_depth=1), sampler_for(400), range(3))
+    return grow_together(X, y, settings, sampler_for(400), range(30)) + stumps
+
+
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+def test_any_choice_of_trees_from_batches_is_walked(criterion, each_walk):
+    trees, rng = two_batches(criterion), np.random.default_rng(1)
+    assert len({tree.place()[0] for tree in trees}) == 2
+    assert {0, 1, 2} <= {len(tree.ordered_features) for tree in trees}
+    alone = pickle.loads(pickle.dumps(trees))
+    X = four_columns(rng, 100)
+    for size in 1, 2, 40:
+        chosen = [(trees + alone)[at] for at in rng.integers(2 * len(trees), size=size)]
+        leaves = [reference.leaves(tree, X) for tree in chosen]
+        values = [tree.node_values()[at] for tree, at in zip(chosen, leaves, strict=True)]
+        np.testing.assert_array_equal(Forest(chosen).leaves(X).T, leaves)
+        np.testing.assert_allclose(Forest(chosen).predict(X), np.mean(values, axis=0), atol=1e-12)
+
+
+def test_a_tree_is_pickled_without_its_batch():
+    tree = two_batches("gini")[5]
+    assert len(pickle.dumps(tree)) == len(pickle.dumps(replace(tree)))
+    assert pickle.loads(pickle.dumps(tree)) == tree
+    assert not hasattr(tree, "leaves")
 
 
 def test_mean_depth_is_that_of_the_training_rows():

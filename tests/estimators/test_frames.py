@@ -113,3 +113,25 @@ def test_sparse_input_is_never_made_dense(rng):
     X = sp.eye_array(n, format="csr")
     model = classifier(1, max_depth=2).fit(X, rng.integers(0, 2, n))
     assert model.predict(X).shape == (n,)
+
+
+@pytest.mark.parametrize("dtype", ["str", "string[python]", "category"])
+@pytest.mark.parametrize("n_partitions", [0, 3])
+def test_text_labels_and_groups_of_any_type_give_the_same_forest(dtype, n_partitions, rng):
+    words = {
+        "y": rng.choice(["pear", "fig", "Äpfel"], 200),
+        "g": rng.choice(list("qwertyuiop"), 200),
+    }
+    plain = pd.DataFrame({"x": rng.random(200), **words}).astype({"y": object, "g": object})
+    typed = plain.astype({"y": dtype, "g": dtype})
+    if dtype == "category":
+        typed["y"] = typed.y.cat.set_categories(["pear", "unused", "Äpfel", "fig"])
+    expected = classifier().fit(plain[["x"]], plain.y.to_numpy(), groups=plain.g.to_numpy())
+    given = dd.from_pandas(typed, n_partitions) if n_partitions else typed
+    model = classifier().fit(given[["x"]], given.y, groups=given.g)
+    assert model.classes_.tolist() == ["fig", "pear", "Äpfel"]
+    assert model.classes_.dtype == expected.classes_.dtype
+    assert model.forest_.trees == expected.forest_.trees
+    typed.loc[7, "y"] = None
+    with pytest.raises(ValueError, match="y contains NaN or missing"):
+        classifier().fit(typed[["x"]], typed.y)

@@ -8,8 +8,14 @@ import weakref
 import numpy as np
 import pytest
 
+from daskforest.core.tree.recipe import make_recipe
+from daskforest.core.tree.sampling import Sampling
+from daskforest.core.tree.settings import TreeSettings
+from daskforest.core.tree.table import TableShape
+from daskforest.graph.plan import tree_task_bounds
 from daskforest.graph.runner import run_on_threads
 from daskforest.graph.tasks import share, tasks
+from daskforest.graph.workers import Capacity
 
 
 def run(function, calls=((), ())):
@@ -63,3 +69,27 @@ def test_a_forked_child_starts_threads_of_its_own():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_tasks_start_from_the_last():
+    """The sizes of tree tasks count on it."""
+    started = []
+    run_on_threads(tasks("work", started.append, zip(range(120))), 1, lambda _: None)
+    assert started == list(range(120))[::-1]
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 3, 32])
+@pytest.mark.parametrize("n_trees", [1, 7, 100, 1000])
+@pytest.mark.parametrize("n_rows", [50, 20_000, 5_000_000])
+def test_tree_tasks_share_all_the_trees_and_shrink(n_rows, n_trees, n_threads):
+    shape, sampling = TableShape(n_rows, 16, 1, False), Sampling(n_rows, True, n_rows, 1.0)
+    recipe = make_recipe(sampling, TreeSettings("squared_error", 5), shape)
+    bounds = tree_task_bounds(recipe, n_trees, Capacity(n_threads), on_cluster=False)
+    sizes = np.diff(bounds)
+    assert (bounds[0], bounds[-1]) == (0, n_trees)
+    assert sizes.min() >= 1 and len(sizes) >= min(n_threads, n_trees)
+    assert sizes[0] <= sizes[-1] + 1
+    if n_rows == 50:
+        assert len(sizes) == min(n_threads, n_trees)
+    if (n_rows, n_trees, n_threads) == (20_000, 100, 2):
+        assert sizes.tolist() == [8, 8, 17, 17, 25, 25]
