@@ -242,8 +242,8 @@ def test_a_sparse_table_copied_by_row_gives_the_same_trees(random_splits, max_ro
     X = scipy.sparse.random_array(
         (900, 400), density=0.01, rng=rng, data_sampler=rng.standard_normal
     )
-    settings = TreeSettings("squared_error", 20, random_splits=random_splits)
-    arguments = X.tocsr(), rng.normal(size=900), settings, sampler_for(900), [0, 1], max_rows
+    settings = TreeSettings("gini", 20, (3,), random_splits=random_splits)
+    arguments = X.tocsr(), rng.integers(3, size=900), settings, sampler_for(900), [0, 1], max_rows
     assert grow_together(*arguments, transposed=True) == grow_together(*arguments)
 
 
