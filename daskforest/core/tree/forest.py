@@ -14,7 +14,7 @@ from daskforest.core.tree.structure import LEAF, Tree
 
 _NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty((0, 0)), np.empty((0, 0), "i4")
 _CACHED_CELLS, _MOST_CELLS = 2**18, 2**22
-_BATCH_BYTES = 2**22
+_BATCH_BYTES, _BYTES_A_NODE = 2**21, 256  # of cells and sums: for any tree, and for a large one
 _FEW_ROWS, _SPARSE_ROWS = 32, 2**15
 # Rough costs in nanoseconds, which choose among the walks.
 _STEP_IN_PLACE, _STEP_IN_BATCH = 4.5, 0.8
@@ -131,8 +131,9 @@ class Forest:
         if X.shape[0] < _FEW_ROWS:
             return in_place
         # More rows share the cost of unpacking a tree, and fewer stay in faster caches.
-        cached_rows = _BATCH_BYTES // (n_columns * X.dtype.itemsize + 8 * self.width)
-        batch_rows = max(cached_rows, int(prepared.mean_nodes), 2 * GROUP)
+        row_bytes = n_columns * X.dtype.itemsize + 8 * self.width
+        for_nodes = int(prepared.mean_nodes * min(_BYTES_A_NODE / row_bytes, 1))
+        batch_rows = max(_BATCH_BYTES // row_bytes, for_nodes, 2 * GROUP)
         batch_rows = min(batch_rows, 1 + _MOST_CELLS // n_columns)
         # The costs are for one row in one tree.
         costs = {in_place: _STEP_IN_PLACE * self.mean_depth}
