@@ -10,9 +10,10 @@ import pytest
 import scipy.sparse
 
 from daskforest.core.arrays import buffers
-from daskforest.core.tree import row_search
+from daskforest.core.tree import row_search, upper_nodes
 from daskforest.core.tree.by_column import copy_by_column
 from daskforest.core.tree.pruning import truncate
+from daskforest.core.tree.search import HistogramSearch
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import BATCH
 from tests import reference
@@ -245,6 +246,27 @@ def test_a_sparse_table_copied_by_row_gives_the_same_trees(random_splits, max_ro
     settings = TreeSettings("gini", 20, (3,), random_splits=random_splits)
     arguments = X.tocsr(), rng.integers(3, size=900), settings, sampler_for(900), [0, 1], max_rows
     assert grow_together(*arguments, transposed=True) == grow_together(*arguments)
+
+
+def test_leftovers_in_working_space_open_no_bin(monkeypatch):
+    X, y, _, n_classes = problem("gini", 0, 700)
+    arguments, create = (X, y, TreeSettings("gini", 4, n_classes)), HistogramSearch.create
+    expected, open_bins, listed = grow(*arguments), upper_nodes.OpenBins, []
+
+    def with_leftovers(*sizes):
+        search = create(*sizes)
+        search.bounds[:] = 1e300
+        return search
+
+    def checked(batch, drawn, bins, n_rows):
+        assert bins.min() >= drawn[0].first_bin
+        listed.append(bins)
+        return open_bins(batch, drawn, bins, n_rows)
+
+    monkeypatch.setattr(HistogramSearch, "create", with_leftovers)
+    monkeypatch.setattr(upper_nodes, "OpenBins", checked)
+    assert grow(*arguments, max_rows=90) == expected
+    assert listed
 
 
 def test_a_lone_row_with_no_stride_is_not_copied_by_column():

@@ -205,6 +205,7 @@ class UpperNodes:
         for number, (bounds, weights) in enumerate(bounded):
             drawn = search.batches[number].drawn
             bounds[drawn["first_bin"] + grower.recipe.shape.is_sparse] = -np.inf  # one rank each
+            bounds[0] = -np.inf  # the empty bin, whose bound is never written
             is_open = np.flatnonzero(bounds >= parts.best.split[0].score)
             by_feature = np.split(is_open, is_open.searchsorted(drawn["first_bin"][1:]))
             for j, bins in enumerate(by_feature):
