@@ -27,8 +27,8 @@ THREAD_ROW_BYTES = 26  # a thread's sample, and its large nodes' rows
 RANKING_VALUE_BYTES = 16  # while a float32 column is sorted
 DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted values
 
-# A tree's work is counted in rows x features tried x depth. A task gets at least 50 times the work
-# that scheduling it costs.
+# A tree's work is counted in rows x features tried x depth. A full task gets at least 50 times the
+# work that scheduling it costs.
 THREAD_TASK_WORK = 50_000_000
 LAST_TASK_WORK = 20_000_000  # less is not worth sharing out again
 ROUND_SHARE = 2 / 3  # of the trees that are left, which allows for a core of half the speed

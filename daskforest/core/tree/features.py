@@ -40,7 +40,7 @@ RANGE = record_type(low="f8", high="f8", missing_rank="i8", has_missing="?", is_
 # A drawn feature that varies in the node.
 DRAWN = record_type(
     feature="i4",
-    order="i4",  # ties go to the lowest
+    order="i4",  # twice its draw, and one more with missing values first. The lowest wins ties
     column="i4",  # its row of `Columns.values`
     slot="i4",  # its row of `DrawnFeatures.ranks`
     low="i4",

@@ -186,12 +186,10 @@ class HistogramSearch(_Arrays):
         self.offer_best(problem, drawn, n_splits, space.ranks)
         if all_exact:
             return
-        slack = self.bound_bins(problem, n_splits)
+        slack = self.bound_bins(problem, drawn, n_splits, is_sparse)
         for j in range(U(len(drawn))):
             one = drawn[j]
-            if not one.is_exact and self.mark_open(
-                one, problem.best.split[0].score - slack, is_sparse
-            ):
+            if not one.is_exact and self.mark_open(one, problem.best.split[0].score - slack):
                 n = self.list_open_rows(one, space, is_sparse)
                 self.search_open_rows(problem, rows, one, n)
 
@@ -240,7 +238,9 @@ class HistogramSearch(_Arrays):
         if offer(problem, one, score, rank):
             note_side_values(signs, problem, self.left, at)
 
-    def bound_bins(self, problem: Problem, n_bins: int) -> float:
+    def bound_bins(
+        self, problem: Problem, drawn: np.ndarray, n_bins: int, is_sparse: bool
+    ) -> float:
         """Bound the score of the thresholds inside each bin. Returns the slack for rounding."""
         criterion, stats = problem.criterion, problem.stats
         limits = left_limits(problem.rules, problem.node, stats)
@@ -256,15 +256,17 @@ class HistogramSearch(_Arrays):
             by_rows = (rows.after > limits.min_rows) & (rows.before < limits.max_rows)
             by_weight = (w.after > limits.min_weight) & (w.before < limits.max_weight)
             self.bounds[i] = where(by_rows & by_weight & (w.after > w.before), bound, FORBIDDEN)
+        self.bounds[0] = FORBIDDEN  # the empty bin
+        for j in range(U(len(drawn))):
+            self.bounds[U(drawn[j].first_bin + is_sparse)] = FORBIDDEN  # the lowest rank, or zero
         slack = 0.0
         for statistic in scored:
             slack += criterion.slack(stats.weight, criterion.top(statistic))
         return slack
 
-    def mark_open(self, drawn: Record, bar: float, is_sparse: bool) -> bool:
+    def mark_open(self, drawn: Record, bar: float) -> bool:
         """Mark the feature's bins whose bound reaches `bar`. Returns whether there are any."""
         start, stop = int(np.int64(drawn.first_bin)), drawn.first_bin + drawn.n_bins
-        self.bounds[U(start + is_sparse)] = FORBIDDEN  # one rank: the lowest, or zero
         if peak(self.bounds, start, stop) < bar:
             return False
         for i in vectorised(start, stop):

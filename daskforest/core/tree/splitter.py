@@ -65,12 +65,11 @@ def find_best_split(
     best.score = -1.0  # below every allowed split, and above FORBIDDEN
     view.table.enter(rows.ids, space.columns)
     while n_drawn < len(space.pool) and (n_drawn < max_features or not any_varied):
-        is_further = n_drawn >= max_features
-        stop = min(n_drawn + BATCH, len(space.pool) if is_further else max_features)
-        draw_features(seed, n_drawn, stop, space)
-        features = window(space.features, n_drawn, stop - n_drawn)
+        first, is_further = n_drawn, n_drawn >= max_features
+        n_drawn = min(first + BATCH, len(space.pool) if is_further else max_features)
+        draw_features(seed, first, n_drawn, space)
+        features = window(space.features, first, n_drawn - first)
         if not view.table.may_vary(features, n_rows, space.columns):
-            n_drawn = stop
             continue
         if (
             row_search is not None
@@ -78,20 +77,19 @@ def find_best_split(
             and row_search.read_rows(view, problem.rules, features, rows.ids)
         ):
             any_varied |= row_search.search(
-                problem, rows, features, n_drawn, parts.search, space.ranks
+                problem, rows, features, first, parts.search, space.ranks
             )
-            n_drawn = stop
             continue
         read_features(view, features, rows.ids, in_full, space.columns)
         measure_ranges(view, splitter, features, n_rows, space)
         hide_features(problem.rules.hidden, features, space.ranges)
-        n_listed = list_varying(splitter, seed, features, n_drawn, view.table.zero(), space)
+        n_listed = list_varying(splitter, seed, features, first, view.table.zero(), space)
         if is_further and n_listed > 1:
             n_listed = 1 + space.drawn[1].missing_left  # a feature may be listed twice
         drawn = window(space.drawn, 0, n_listed)
         best.is_loaded = False  # any earlier winner's ranks have been overwritten
-        n_drawn, any_varied = stop, any_varied or len(drawn) > 0
         if len(drawn):
+            any_varied = True
             rank_rows(splitter, drawn, space)
             parts.search.run(problem, rows, drawn, space, view.table.is_sparse() and not in_full)
     return_features(n_drawn, space)

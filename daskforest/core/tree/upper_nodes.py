@@ -204,8 +204,6 @@ class UpperNodes:
         rows_per_weight = search.described.n_rows / search.stats.weight
         for number, (bounds, weights) in enumerate(bounded):
             drawn = search.batches[number].drawn
-            bounds[drawn["first_bin"] + grower.recipe.shape.is_sparse] = -np.inf  # one rank each
-            bounds[0] = -np.inf  # the empty bin, whose bound is never written
             is_open = np.flatnonzero(bounds >= parts.best.split[0].score)
             by_feature = np.split(is_open, is_open.searchsorted(drawn["first_bin"][1:]))
             for j, bins in enumerate(by_feature):
@@ -336,7 +334,7 @@ def _score_bins(
     sums, n_bins = search.histogram.sums, drawn[-1].first_bin + drawn[-1].n_bins
     cumulate_bins(problem.criterion, problem.stats, drawn, is_sparse, sums, search.left)
     search.offer_best(problem, drawn, n_bins, work.parts.features.ranks)
-    return search.bound_bins(problem, n_bins)
+    return search.bound_bins(problem, drawn, n_bins, is_sparse)
 
 
 def _score_rows(
