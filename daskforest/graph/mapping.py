@@ -10,7 +10,6 @@ import pyarrow as pa
 from dask.delayed import delayed
 
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.voting import add_votes
 from daskforest.graph import workers
 from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
 from daskforest.graph.progress import Progress
@@ -37,7 +36,7 @@ def sum_values(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.nd
 def sum_votes(n_trees: int, trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
     """Sums that are complete enough to have the same largest column as those of all `n_trees`."""
     total = _running_sum(trees, features, so_far)
-    add_votes(trees, features, total, n_trees)
+    trees.add_votes(features, total, n_trees)
     return total
 
 

@@ -69,6 +69,25 @@ def test_the_walk_follows_the_stored_trees(criterion, seed, dtype, each_walk):
         np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
 
 
+@pytest.mark.parametrize("n_trees", [3, 10, 23])
+def test_trees_that_share_a_tile_give_what_they_give_alone(n_trees, monkeypatch):
+    X, y, _, n_classes = problem("gini", 0, 500)
+    settings = TreeSettings("gini", 3, n_classes, min_samples_split=5)
+    forest = Forest(grow(X, y, settings, sampler_for(500), seed) for seed in range(n_trees))
+    X = awkward_features(np.random.default_rng(9), 1700, True)
+    mask = np.random.default_rng(0).random((n_trees, len(X))) < 0.4
+    monkeypatch.setattr(Forest, "_choose_walk", lambda *_: (walk_batch, len(X)))
+
+    def results():
+        sums = np.zeros((len(X), forest.width))
+        forest.add_values(X, sums, mask)
+        return np.hstack([forest.leaves(X), forest.predict(X), sums])
+
+    alone = results()
+    monkeypatch.setattr(batch_predictor, "_TILE_BYTES", 0)
+    np.testing.assert_array_equal(results(), alone)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_codes_that_collide_or_are_no_category_are_told_apart(dtype, each_walk):
     rng, [plain, other] = np.random.default_rng(0), forest_for("squared_error", 0).trees[:2]

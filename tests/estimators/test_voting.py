@@ -8,8 +8,7 @@ import pytest
 from sklearn.datasets import make_classification
 
 from daskforest import ExtraTreesClassifier, RandomForestClassifier
-from daskforest.core.tree import voting
-from daskforest.core.tree.forest import Forest
+from daskforest.core.tree import batch_predictor, voting
 
 
 def noisy_table(n_classes, seed):
@@ -22,16 +21,17 @@ def likeliest(model, X):
     return model.classes_[model.predict_proba(X).argmax(axis=1)]
 
 
-@pytest.fixture
-def counts_are_free(monkeypatch):
-    monkeypatch.setattr(voting, "_COUNT", 0)
-    monkeypatch.setattr(voting, "_COUNT_CELL", 0)
+@pytest.fixture(params=[1, 3])
+def rows_drop_out(request, monkeypatch):
+    """Votes are counted between tiles, of which a few trees then make several."""
+    monkeypatch.setattr(batch_predictor, "_TILE_TREES", request.param)
+    monkeypatch.setattr(batch_predictor, "_TILE_BYTES", 0)
 
 
 @pytest.mark.parametrize("n_trees", [1, 2, 3, 4, 10, 31])
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("leaf", [1, 7])  # whole votes, which often tie, and shared ones
-def test_labels_are_those_of_all_the_trees(n_trees, n_classes, leaf, counts_are_free):
+def test_labels_are_those_of_all_the_trees(n_trees, n_classes, leaf, rows_drop_out):
     X, y = noisy_table(n_classes, n_trees)
     model = RandomForestClassifier(n_trees, min_samples_leaf=leaf, random_state=0)
     model.fit(X[:500], y[:500])
@@ -39,7 +39,7 @@ def test_labels_are_those_of_all_the_trees(n_trees, n_classes, leaf, counts_are_
         np.testing.assert_array_equal(model.predict(rows), likeliest(model, rows))
 
 
-def test_later_trees_keep_their_own_orders_of_categories(counts_are_free):
+def test_later_trees_keep_their_own_orders_of_categories(rows_drop_out):
     X, y = noisy_table(3, 0)
     frame = pd.DataFrame(X).add_prefix("x")
     frame["x0"] = "kind " + (4 * frame["x0"]).round().astype(str)
@@ -48,7 +48,7 @@ def test_later_trees_keep_their_own_orders_of_categories(counts_are_free):
     np.testing.assert_array_equal(model.predict(frame), likeliest(model, frame))
 
 
-def test_a_forest_that_comes_in_batches_counts_the_votes_of_later_ones(counts_are_free):
+def test_a_forest_that_comes_in_batches_counts_the_votes_of_later_ones(rows_drop_out):
     X, y = noisy_table(2, 1)
     model = RandomForestClassifier(40, random_state=0).fit(X[:500], y[:500])
     with dask.config.set({"daskforest.task-memory": "30kB"}):
@@ -56,28 +56,27 @@ def test_a_forest_that_comes_in_batches_counts_the_votes_of_later_ones(counts_ar
     np.testing.assert_array_equal(labels, likeliest(model, X))
 
 
-def test_clear_rows_skip_many_trees_by_default(monkeypatch):
+def test_clear_rows_skip_many_trees_by_default():
     X, y = make_classification(20_000, 8, class_sep=2, random_state=0)
-    model = RandomForestClassifier(100, random_state=0, n_jobs=1).fit(X[:2000], y[:2000])
-    expected, walks, add_values = likeliest(model, X), [], Forest.add_values
-
-    def counted(forest, rows, out):
-        walks.append(len(forest) * len(rows))
-        add_values(forest, rows, out)
-
-    monkeypatch.setattr(Forest, "add_values", counted)
-    np.testing.assert_array_equal(model.predict(X), expected)
-    assert 0.5 < sum(walks) / (100 * len(X)) < 0.75
+    model = RandomForestClassifier(100, random_state=0).fit(X[:2000], y[:2000])
+    votes = np.zeros((len(X), 2))
+    model.forest_.add_votes(X, votes, 100)
+    np.testing.assert_array_equal(votes.argmax(axis=1), likeliest(model, X))
+    assert 0.5 < votes.sum() / (100 * len(X)) < 0.75
 
 
-def test_close_rows_are_not_counted_again_and_again(monkeypatch):
-    rng = np.random.default_rng(0)
-    X, y = rng.random((22_000, 8)), rng.integers(30, size=2000)
-    model = RandomForestClassifier(100, random_state=0, n_jobs=1).fit(X[:2000], y)
-    expected, parts, part = likeliest(model, X[2000:]), [], Forest.part
-    monkeypatch.setattr(Forest, "part", lambda *args: parts.append(args) or part(*args))
-    np.testing.assert_array_equal(model.predict(X[2000:]), expected)
-    assert 2 <= len(parts) <= 3
+def test_rows_that_stay_keep_their_missing_values_and_their_own_sums(rows_drop_out):
+    X, y = make_classification(3000, 8, class_sep=1.5, random_state=0)
+    X[np.random.default_rng(0).random(X.shape) < 0.2] = np.nan
+    forest = RandomForestClassifier(45, random_state=0).fit(X[:500], y[:500]).forest_
+    votes = np.zeros((len(X), 2))
+    forest.add_votes(X, votes, 45)
+    n_cast = votes.sum(axis=1).round().astype(int)
+    assert len(set(n_cast)) > 2
+    for n in set(n_cast):
+        expected = np.zeros_like(votes)
+        forest[:n].add_values(X, expected)
+        np.testing.assert_array_equal(votes[n_cast == n], expected[n_cast == n])
 
 
 @pytest.mark.parametrize("width", [1, 2, 13])

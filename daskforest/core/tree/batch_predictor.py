@@ -1,9 +1,11 @@
 """Walking a batch of many rows, for which it pays to prepare each tree in turn.
 
-The batch is copied by column, and each tree is unpacked into scratch space. Every row is then
-tested at each *busy* split, one that many rows reach, with vector instructions. Below those, the
-rows step down together, a level at a time and without branches.
+The batch is copied by column, and a few trees at a time are unpacked into scratch space. Every row
+is then tested at each *busy* split, one that many rows reach, with vector instructions. Below
+those, the rows step down together, a level at a time and without branches.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +23,10 @@ from daskforest.core.tree.unpacking import (
     collect,
     space_for_tree,
     split_at,
+    tree_among,
     unpack,
 )
+from daskforest.core.tree.voting import drop_decided, is_time_to_count
 
 U = np.uint64
 GROUP = 512  # rows that step together
@@ -31,6 +35,9 @@ _BUSY = 16  # of them, since a step costs as much as many tests of a split
 _MOST_BUSY = 4096
 # A tree of so many nodes pushes the cells out of cache, and with so many a column reads them all.
 _LARGE_TREE, _NODES_A_COLUMN = 2**16, 256
+_TILE_TREES, _SMALL_TREE = 10, 2**14  # trees of up to so many nodes go so many to a tile
+# Of cells and sums: in a tile, in a batch that each tree or each tile reads, and for a large tree.
+_TILE_BYTES, _BATCH_BYTES, _TILED_BATCH_BYTES, _BYTES_A_NODE = 2**18, 2**21, 2**23, 256
 _GROUPS_A_SAMPLE = 32  # rows may be sorted, so the busy splits can change
 
 # The lists in `walks`: rows on their way, and rows at their leaves.
@@ -42,53 +49,118 @@ def space_for_walks() -> np.ndarray:
     return aligned_empty((8, 2 * (GROUP + ROUND) + 16), np.int32)  # twice as long, for float64
 
 
+class _Wanted(NamedTuple):
+    """The arguments of `walk_batch`."""
+
+    mask: np.ndarray
+    sums: np.ndarray
+    leaves: np.ndarray
+    n_votes: int
+
+
+class _Tile(NamedTuple):
+    """Trees that take turns on some rows, which then stay in cache from one to the next."""
+
+    n_rows: int
+    trees: Unpacked
+    busy: np.ndarray  # for each tree
+    n_busy: np.ndarray
+
+
 def walk_batch(
-    layout: Layout, X: np.ndarray, mask: np.ndarray, sums: np.ndarray, leaves: np.ndarray
+    layout: Layout,
+    X: np.ndarray,
+    mask: np.ndarray,
+    sums: np.ndarray,
+    leaves: np.ndarray,
+    n_votes: int = 0,
 ) -> None:
-    """As `walk_rows`."""
-    tree, busy = space_for_tree(layout, X.dtype), np.empty(2 * _MOST_BUSY, np.int32)
-    _walk_trees(layout, as_batch(layout, X), mask, sums, leaves, tree, space_for_walks(), busy)
+    """As `walk_rows`. With `n_votes`, rows drop out as `voting` decides them."""
+    wanted, tile = _Wanted(mask, sums, leaves, n_votes), _choose_tile(layout, X, sums)
+    _walk_trees(layout, as_batch(layout, X), wanted, tile, space_for_walks())
+
+
+def best_batch_rows(layout: Layout, mean_nodes: float, row_bytes: int) -> int:
+    """More rows share the cost of unpacking a tree, and fewer stay in faster caches."""
+    for_nodes = int(mean_nodes * min(_BYTES_A_NODE / row_bytes, 1))
+    n_bytes = _BATCH_BYTES if _trees_a_tile(layout) == 1 else _TILED_BATCH_BYTES
+    return max(n_bytes // row_bytes, for_nodes, 2 * GROUP)
+
+
+def _trees_a_tile(layout: Layout) -> int:
+    """One if they are large, or if each fills the columns of ordered categories anew."""
+    return 1 if layout.trees[0]["n_nodes"] > _SMALL_TREE or layout.orders.size else _TILE_TREES
+
+
+def _choose_tile(layout: Layout, X: np.ndarray, sums: np.ndarray) -> _Tile:
+    row_bytes = len(layout.features) * X.itemsize + sums.itemsize * sums.shape[1]
+    n_rows = GROUP * max(_TILE_BYTES // (GROUP * max(row_bytes, 1)), 1)
+    n_trees = _trees_a_tile(layout) if len(X) > 2 * n_rows else 1
+    busy = np.empty((n_trees, 2 * _MOST_BUSY), np.int32)
+    return _Tile(
+        n_rows, space_for_tree(layout, X.dtype, n_trees), busy, np.empty(n_trees, np.int64)
+    )
 
 
 @kernel
 def _walk_trees(
-    layout: Layout,
-    batch: Batch,
-    mask: np.ndarray,
-    sums: np.ndarray,
-    leaves: np.ndarray,
-    tree: Unpacked,
-    walks: np.ndarray,
-    busy: np.ndarray,
+    layout: Layout, batch: Batch, wanted: _Wanted, tile: _Tile, walks: np.ndarray
 ) -> None:
-    n_rows, n_busy = batch.codes.listed.shape[1], 0
-    least = 3 * _BUSY if len(mask) else _BUSY  # about a third of the rows are out of bag
-    for number in range(len(layout.trees)):
-        stored = layout.trees[number]
-        unpack(stored, layout.column_of, batch.offsets, len(leaves) > 0, tree)
-        _place_categories(layout.orders[number], batch)
-        root = tree.splits[0].children[1]
-        is_large = stored.n_nodes > max(_LARGE_TREE, _NODES_A_COLUMN * len(batch.offsets))
-        for start in range(0, n_rows, GROUP):
-            n, cells = min(n_rows - start, GROUP), batch.cells[start:]
-            links = walks[LINKS, : (n + ROUND - 1) & -ROUND]
-            if n_rows > GROUP and is_large:
-                for column in range(len(batch.offsets)):
-                    fetch(cells, batch.offsets[column, 0], n)
-            if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n >= 2 * _SAMPLE:
-                n_busy = _find_busy(tree.splits, cells, links[:_SAMPLE], least, busy)
-            for row in range(len(links)):
-                walks[ROWS, row], links[row] = row, root
-            _pass_busy(tree.splits, cells, links, busy[:n_busy])
-            if len(mask):
-                n = _keep_picked(mask[number, start : start + n], walks)
-            descend(tree.splits, cells, walks, n)
-            rows, ends = walks[DONE_ROWS, :n], walks[DONE_LINKS]
-            collect(stored, tree, rows, ends, sums[start:], leaves[start:, number:])
+    n_rows, n_trees, n_together = len(batch.rows), len(layout.trees), len(tile.busy)
+    last_count = n_trees // 2  # no winner is sure until over half have voted
+    for first in range(0, n_trees, n_together):
+        if wanted.n_votes and is_time_to_count(last_count, first, n_trees, wanted.sums.shape[1]):
+            n_rows, last_count = drop_decided(batch, n_rows, wanted.sums, wanted.n_votes), first
+        for place in range(min(n_together, n_trees - first)):
+            tree, tile.n_busy[place] = tree_among(tile.trees, place, n_together), 0
+            by_node = len(wanted.leaves) > 0
+            unpack(layout.trees[first + place], layout.column_of, batch.offsets, by_node, tree)
+            _place_categories(layout.orders[first + place], batch, n_rows)
+        for top in range(0, n_rows, tile.n_rows):
+            for place in range(min(n_together, n_trees - first)):
+                for start in range(top, min(top + tile.n_rows, n_rows), GROUP):
+                    n = min(n_rows - start, GROUP)
+                    _walk_group(layout, first + place, batch, start, n, wanted, tile, walks)
+
+
+@step
+def _walk_group(
+    layout: Layout,
+    number: int,
+    batch: Batch,
+    start: int,
+    n: int,
+    wanted: _Wanted,
+    tile: _Tile,
+    walks: np.ndarray,
+) -> None:
+    """Take n rows of the batch down one of the tile's trees."""
+    stored, place = layout.trees[number], number % len(tile.busy)
+    tree, busy = tree_among(tile.trees, place, len(tile.busy)), tile.busy[place]
+    cells, links = batch.cells[start:], walks[LINKS, : (n + ROUND - 1) & -ROUND]
+    is_large = stored.n_nodes > max(_LARGE_TREE, _NODES_A_COLUMN * len(batch.offsets))
+    if len(batch.rows) > GROUP and is_large:
+        for column in range(len(batch.offsets)):
+            fetch(cells, batch.offsets[column, 0], n)
+    if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n >= 2 * _SAMPLE:
+        least = 3 * _BUSY if len(wanted.mask) else _BUSY  # about a third of the rows are out of bag
+        tile.n_busy[place] = _find_busy(tree.splits, cells, links[:_SAMPLE], least, busy)
+    root = tree.splits[0].children[1]
+    for row in range(len(links)):
+        walks[ROWS, row], links[row] = row, root
+    _pass_busy(tree.splits, cells, links, busy[: tile.n_busy[place]])
+    if len(wanted.mask):
+        n = _keep_picked(wanted.mask[number, start : start + n], walks)
+    descend(tree.splits, cells, walks, n)
+    rows, ends = walks[DONE_ROWS, :n], walks[DONE_LINKS]
+    if n and batch.rows[start + n - 1] >= start + n:  # some rows before have dropped out
+        take(batch.rows[start:], rows, n, rows)
+        start = 0
+    collect(stored, tree, rows, ends, wanted.sums[start:], wanted.leaves[start:, number:])
 
 
 @subroutine
-def _place_categories(orders: np.ndarray, batch: Batch) -> None:
+def _place_categories(orders: np.ndarray, batch: Batch, n_rows: int) -> None:
     codes, positions = batch.codes, batch.codes.positions
     for column in range(len(orders)):
         listed, places, order = codes.listed[column], codes.places[column], orders[column]
@@ -96,7 +168,7 @@ def _place_categories(orders: np.ndarray, batch: Batch) -> None:
             positions[place] = category_position(listed[place], order)
         cells = batch.cells[batch.offsets[column, 0] :]
         twin = batch.cells[batch.offsets[column, 1] :]
-        for i in vectorised_int32(0, len(listed)):
+        for i in vectorised_int32(0, n_rows):
             cells[i] = found = positions[places[i]]
             twin[i] = sent_left(found)
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from daskforest.core.arrays.moving import take_many
+from daskforest.core.arrays.moving import fetch, take, take_many
 from daskforest.core.arrays.vectors import maximum, window
-from daskforest.core.jit import kernel, step
+from daskforest.core.jit import kernel, step, subroutine
 from daskforest.core.tree.layout import Layout
 
 U = np.uint64
@@ -31,6 +31,8 @@ class Batch(NamedTuple):
     cells: np.ndarray  # flat
     offsets: np.ndarray  # columns x 2: where a split reads it, without and with `missing_left`
     codes: Codes
+    rows: np.ndarray  # each one's number, which is its place until `keep_rows` drops some
+    kept: np.ndarray  # scratch
 
 
 def as_batch(layout: Layout, X: np.ndarray) -> Batch:
@@ -44,7 +46,20 @@ def as_batch(layout: Layout, X: np.ndarray) -> Batch:
     codes = Codes(listed, np.zeros(n_ordered, np.int64), places, np.empty(len(X), X.dtype))
     if n_ordered:
         _list_codes(codes, np.zeros(_BUCKETS, np.int32))
-    return Batch(cells.ravel(), column_offsets(has_twin, stride), codes)
+    rows, kept = np.arange(len(X), dtype=np.int32), np.empty(len(X), np.int32)
+    return Batch(cells.ravel(), column_offsets(has_twin, stride), codes, rows, kept)
+
+
+@subroutine
+def keep_rows(batch: Batch, n: int) -> None:
+    """Move to the front the rows at the first n places in `batch.kept`, which ascend."""
+    take(batch.rows, batch.kept, n, batch.rows)
+    for places in batch.codes.places:
+        take(places, batch.kept, n, places)
+    for column in range(len(batch.codes.places), len(batch.offsets)):
+        for twin in range(1 + (batch.offsets[column, 0] != batch.offsets[column, 1])):
+            cells = batch.cells[batch.offsets[column, twin] :]
+            take(cells, batch.kept, n, cells)
 
 
 @kernel
@@ -105,10 +120,13 @@ def _copy_tiles(
     columns: np.ndarray,
     has_nan: np.ndarray,
 ) -> None:
+    # Processors do not foresee reads down the columns, so each fetches some of the next rows.
+    ahead = min(ROUND * tile[1] // max(len(starts), 1), 4 * ROUND)
     for first in range(0, n_rows, ROUND):  # these rows stay in cache
         n = min(ROUND, n_rows - first)
         for column in range(U(len(starts))):
             cells, found = window(columns[column], first, n), False
+            fetch(flat, (first + ROUND) * tile[1] + np.int64(column) * ahead, ahead)
             take_many(flat, starts[column] + first * tile[1], window(tile, 0, n), cells)
             for row in range(U(n)):
                 found |= cells[row] != cells[row]

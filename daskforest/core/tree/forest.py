@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.tree.batch_predictor import GROUP, walk_batch
+from daskforest.core.tree.batch_predictor import best_batch_rows, walk_batch
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.predictor import walk_rows
 from daskforest.core.tree.sparse_predictor import walk_sparse
@@ -14,7 +15,6 @@ from daskforest.core.tree.structure import LEAF, Tree
 
 _NO_MASK, _NO_SUMS, _NO_LEAVES = np.empty((0, 0), bool), np.empty((0, 0)), np.empty((0, 0), "i4")
 _CACHED_CELLS, _MOST_CELLS = 2**18, 2**22
-_BATCH_BYTES, _BYTES_A_NODE = 2**21, 256  # of cells and sums: for any tree, and for a large one
 _FEW_ROWS, _SPARSE_ROWS = 32, 2**15
 # Rough costs in nanoseconds, which choose among the walks.
 _STEP_IN_PLACE, _STEP_IN_BATCH = 4.5, 0.8
@@ -68,14 +68,6 @@ class Forest:
     def layout(self) -> Layout:
         return self._prepare().layout
 
-    def part(self, span: slice) -> Forest:
-        """As `self[span]`, but ready to walk, since it shares this forest's layout."""
-        part, prepared = self[span], self._prepare()
-        layout = prepared.layout
-        own = layout._replace(trees=layout.trees[span], orders=layout.orders[span])
-        part._prepared, part._mean_depth = prepared._replace(layout=own), self.mean_depth
-        return part
-
     def leaves(self, X: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """The node that each row reaches in each tree; unset where `mask[tree, row]` is false."""
         leaves = np.empty((X.shape[0], len(self)), np.int32)
@@ -84,11 +76,20 @@ class Forest:
 
     def add_values(self, X: Any, out: np.ndarray, mask: np.ndarray | None = None) -> None:
         """Add each tree's value to `out`, in tree order, for the rows that `mask[tree]` picks."""
+        self._check_sums(X, out)
+        self._walk(X, mask, out, _NO_LEAVES)
+
+    def add_votes(self, X: Any, out: np.ndarray, n_votes: int) -> None:
+        """Add trees' class shares, at least until each row's winner is sure. These trees may be
+        some of a forest of `n_votes`."""
+        self._check_sums(X, out)
+        self._walk(X, None, out, _NO_LEAVES, n_votes)
+
+    def _check_sums(self, X: Any, out: np.ndarray) -> None:
         if out.shape != (X.shape[0], self.width):
             raise ValueError(f"Expected sums of shape {(X.shape[0], self.width)}, not {out.shape}.")
         if not out.flags.c_contiguous:
             raise ValueError("Expected sums in C order.")
-        self._walk(X, mask, out, _NO_LEAVES)
 
     def predict(self, X: Any) -> np.ndarray:
         sums = np.zeros((X.shape[0], self.width))
@@ -102,7 +103,14 @@ class Forest:
             self._prepared = _Prepared(layout, copies, float(layout.trees["n_nodes"].mean()))
         return self._prepared
 
-    def _walk(self, X: Any, mask: np.ndarray | None, sums: np.ndarray, leaves: np.ndarray) -> None:
+    def _walk(
+        self,
+        X: Any,
+        mask: np.ndarray | None,
+        sums: np.ndarray,
+        leaves: np.ndarray,
+        n_votes: int = 0,
+    ) -> None:
         prepared = self._prepare()
         layout, n_needed = prepared.layout, len(prepared.layout.column_of)
         if X.shape[1] < n_needed:
@@ -114,6 +122,8 @@ class Forest:
         if not isinstance(X, np.ndarray):
             X = X.tocsr()
         walk, most_rows = self._choose_walk(prepared, X)
+        if walk is walk_batch:
+            walk = partial(walk_batch, n_votes=n_votes)
         size = math.ceil(X.shape[0] / math.ceil(X.shape[0] / most_rows))
         for start in range(0, X.shape[0], size):
             rows = slice(start, start + size)
@@ -130,10 +140,8 @@ class Forest:
         in_place = walk_rows, 1 + _CACHED_CELLS // n_columns
         if X.shape[0] < _FEW_ROWS:
             return in_place
-        # More rows share the cost of unpacking a tree, and fewer stay in faster caches.
         row_bytes = n_columns * X.dtype.itemsize + 8 * self.width
-        for_nodes = int(prepared.mean_nodes * min(_BYTES_A_NODE / row_bytes, 1))
-        batch_rows = max(_BATCH_BYTES // row_bytes, for_nodes, 2 * GROUP)
+        batch_rows = best_batch_rows(layout, prepared.mean_nodes, row_bytes)
         batch_rows = min(batch_rows, 1 + _MOST_CELLS // n_columns)
         # The costs are for one row in one tree.
         costs = {in_place: _STEP_IN_PLACE * self.mean_depth}

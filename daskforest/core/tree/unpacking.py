@@ -31,17 +31,30 @@ class Unpacked(NamedTuple):
     reals: np.ndarray  # scratch
 
 
-def space_for_tree(layout: Layout, dtype: np.dtype) -> Unpacked:
+def space_for_tree(layout: Layout, dtype: np.dtype, n_trees: int = 1) -> Unpacked:
+    """For several trees, `tree_among` gives each its part."""
     padding = [("padding", "u4")] * (dtype == np.float64)  # so that thresholds are aligned
     fields = [("threshold", dtype), *padding, ("offset", "u4"), ("children", "i4", 2)]
     n_splits, n_entries = layout.trees["n_nodes"].max() // 2, layout.trees["n_entries"].max()
     return Unpacked(
-        splits=np.empty(1 + n_splits, np.dtype((np.record, fields))),
-        entries=np.empty(2 * n_splits + 2 + PADDING, np.int32),
-        column=np.empty(n_entries, np.int32),
-        value=np.empty(n_entries),
+        splits=np.empty(n_trees * (1 + n_splits), np.dtype((np.record, fields))),
+        entries=np.empty(n_trees * (2 * n_splits + 2 + PADDING), np.int32),
+        column=np.empty(n_trees * n_entries, np.int32),
+        value=np.empty(n_trees * n_entries),
         integers=np.empty((3, _CHUNK + 16), np.int32),
         reals=np.empty(_CHUNK),
+    )
+
+
+@step
+def tree_among(trees: Unpacked, place: int, n_trees: int) -> Unpacked:
+    return Unpacked(
+        trees.splits[len(trees.splits) // n_trees * place :],
+        trees.entries[len(trees.entries) // n_trees * place :],
+        trees.column[len(trees.column) // n_trees * place :],
+        trees.value[len(trees.value) // n_trees * place :],
+        trees.integers,
+        trees.reals,
     )
 
 

@@ -4,82 +4,39 @@ A tree casts one vote, shared among the classes. Once a class leads by more than
 still to come, the other trees cannot change the answer.
 """
 
-import math
-from typing import Any
-
 import numpy as np
 
-from daskforest.core.jit import kernel, read_only
-from daskforest.core.tree.forest import Forest
+from daskforest.core.jit import kernel, read_only, step, subroutine
+from daskforest.core.tree.batches import Batch, keep_rows
 
-_MOST_COUNTS = 5
-_MOST_KEPT = 0.8  # of the rows, for which it pays to copy them
+_MOST_COUNTS = 8
+_CLASSES_A_WALK = 6  # counting a row's votes for this many takes half as long as a tree
+_MOST_KEPT = 0.8  # of the rows, for which it pays to move them
 _ROUNDING = 1e-6  # more than that of a sum, for each vote in it
-# What it costs to count the votes and start on the remaining rows, in steps down a tree.
-_COUNT, _COUNT_CELL = 200_000, 0.7
-_POLLED = 512  # rows, whose votes so far forecast when the next count will pay
 _FEW_ROWS = 256  # for which NumPy is done before a kernel starts
 
 
-def add_votes(forest: Forest, X: Any, votes: np.ndarray, n_votes: int) -> None:
-    """Add trees' class shares until each row's winner is sure. `forest` may be a batch from a
-    forest of `n_votes` trees."""
-    counts = _counts(forest, X)
-    if not counts:
-        return forest.add_values(X, votes)
-    forest.part(slice(start := counts[0])).add_values(X, votes)
-    rows, so_far = np.arange(len(X)), votes
-    while start < len(forest):
-        kept = _undecided(so_far, n_votes)
-        if len(kept) <= _MOST_KEPT * len(rows):
-            _put_rows(so_far, rows, votes)
-            rows, so_far = rows.take(kept), so_far.take(kept, 0)
-            X = X.take(kept, 0) if X.flags.c_contiguous else X[kept]
-        later = (at for at in counts if at > start and _will_pay(so_far, at - start, n_votes))
-        stop = next(later, len(forest))
-        forest.part(slice(start, stop)).add_values(X, so_far)
-        start = stop
-    _put_rows(so_far, rows, votes)
+@step
+def is_time_to_count(last_count: int, n_walked: int, n_trees: int, n_classes: int) -> bool:
+    """Whether enough trees have voted since the last count, and enough are left to repay one."""
+    gap = max(n_trees // (2 * _MOST_COUNTS), 1 + n_classes // _CLASSES_A_WALK)
+    return last_count + gap <= n_walked <= n_trees - gap
 
 
-def _will_pay(votes: np.ndarray, n_more: int, n_votes: int) -> bool:
-    """Whether enough rows will drop out after more trees, if those vote as the others have."""
-    if not len(polled := votes[:: 1 + len(votes) // _POLLED]):
-        return False
-    forecast = polled * (1 + n_more / polled[0].sum())
-    return len(_undecided(forecast, n_votes)) <= _MOST_KEPT * len(polled)
-
-
-def _undecided(votes: np.ndarray, n_votes: int) -> np.ndarray:
-    rows = np.empty(len(votes), np.int64)
-    return rows[: _list_undecided(votes, float(n_votes), rows)]
-
-
-def _put_rows(some: np.ndarray, rows: np.ndarray, votes: np.ndarray) -> None:
-    if some is not votes:
-        record = f"V{votes.itemsize * votes.shape[1]}"  # so that NumPy copies a row at a time
-        votes.view(record).put(rows, some.view(record))
-
-
-def _counts(forest: Forest, X: Any) -> range:
-    """After which trees it pays to count. No winner is sure until over half have voted."""
-    if not isinstance(X, np.ndarray) or len(X) < 2:
-        return range(0)
-    cost = _COUNT / len(X) + _COUNT_CELL * (X.shape[1] + forest.width)
-    gap = math.ceil(max(cost / max(forest.mean_depth, 1), len(forest) / 2 / _MOST_COUNTS))
-    return range(len(forest) // 2 + gap, len(forest) - gap // 2, gap)
-
-
-@kernel
-def _list_undecided(votes: np.ndarray, n_votes: float, out: np.ndarray) -> int:
+@subroutine
+def drop_decided(batch: Batch, n_rows: int, votes: np.ndarray, n_votes: int) -> int:
+    """Of the batch's first rows, keep at least those whose winner may change. Returns how many."""
     n = 0
-    for row in range(len(votes)):
+    for place in range(n_rows):
         first = second = cast = 0.0
-        for share in votes[row]:
+        for share in votes[np.uint32(batch.rows[place])]:
             first, second = max(first, share), max(second, min(first, share))
             cast += share
-        out[np.uint64(n)] = row
+        batch.kept[np.uint64(n)] = place
         n += int(first - second <= n_votes * (1 + _ROUNDING) - cast)
+    if n > _MOST_KEPT * n_rows:
+        return n_rows
+    keep_rows(batch, n)
     return n
 
 
