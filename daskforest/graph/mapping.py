@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate
+from math import ceil, inf
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from dask.delayed import delayed
 from daskforest.core.tree.forest import Forest
 from daskforest.graph import workers
 from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
+from daskforest.graph.plan import shrinking_tasks
 from daskforest.graph.progress import Progress
-from daskforest.graph.runner import run_on_threads
 from daskforest.graph.sending import for_walking, kept_beside, kept_on_cluster, within_graph
-from daskforest.graph.tasks import even_bounds, share, tasks
+from daskforest.graph.tasks import share
+from daskforest.graph.threads import map_spans
 from daskforest.storage.forest import BATCH_BYTES, batches, size_of
 
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
@@ -24,6 +26,7 @@ Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far 
 WALK_STEPS = 20  # trees on sparse columns are far deeper, and count for more
 THREADED_WALKS = 150_000  # less is done before threads have started
 TASK_WALKS = 20_000_000  # a fraction of a second, so that progress shows and Ctrl-C is prompt
+LAST_WALKS = 1_500_000  # less is not worth sharing out again
 
 
 def sum_values(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
@@ -86,21 +89,23 @@ def _walk_on_threads(
 
     def walk_batch(trees: Any, features: Any, so_far: np.ndarray | None) -> np.ndarray:
         part = len(trees) / len(forest)
-        n_tasks = min(n_threads * (1 + int(part * work / (n_threads * TASK_WALKS))), n_rows)
+        row_work, last = part * work / n_rows, inf
+        if isinstance(trees, Forest):  # each task unpacks the trees again
+            last = max(LAST_WALKS / row_work, 2 * trees.mean_nodes)
+        sizes = shrinking_tasks(n_rows, ceil(TASK_WALKS / row_work), last, n_threads)
 
-        def walk_rows(start: int, stop: int) -> np.ndarray:
-            return walk(trees, features[start:stop], None if so_far is None else so_far[start:stop])
+        def walk_rows(rows: slice) -> np.ndarray:
+            return walk(trees, features[rows], None if so_far is None else so_far[rows])
 
-        def fill(start: int, stop: int) -> int:
-            result[start:stop] = walk_rows(start, stop)
-            return round(part * (stop - start))
+        def fill(rows: slice) -> int:
+            result[rows] = walk_rows(rows)
+            return round(part * (rows.stop - rows.start))
 
-        if n_tasks == 1:
+        if len(sizes) == 1:
             return walk(trees, features, so_far)
-        empty = walk_rows(0, 0)  # also builds the layout that the threads share
+        empty = walk_rows(slice(0))  # also builds the layout that the threads share
         result = np.empty((n_rows, *empty.shape[1:]), empty.dtype)
-        bounds = even_bounds(n_rows, n_tasks)
-        run_on_threads(tasks("predict", fill, pairwise(bounds)), n_threads, progress.advance)
+        map_spans(fill, [*accumulate(sizes, initial=0)], n_threads, progress.advance)
         return result
 
     with Progress(label, n_rows, "row") as progress:

@@ -1,11 +1,10 @@
 """Choosing a plan, and the sizes of its tasks, from the table and the workers' memory."""
 
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import ceil, inf, log2
 
 import dask
-import numpy as np
 from dask.utils import format_bytes, parse_bytes
 
 from daskforest.core.tree.recipe import Recipe
@@ -107,7 +106,9 @@ def tree_task_bounds(
     depth = min(log2(n_rows + 1), settings.max_depth or 64)
     tree_work = n_rows * (settings.max_features + 2) * depth
     if not on_cluster:
-        return _thread_task_bounds(n_trees, tree_work, n_threads)
+        most, last = ceil(THREAD_TASK_WORK / tree_work), LAST_TASK_WORK / tree_work
+        sizes = shrinking_tasks(n_trees, most, last, n_threads)
+        return list(accumulate(reversed(sizes), initial=0))  # Dask's threads start from the end
     # With more than two tasks a thread the scheduler queues them, and hands each to the first free
     # worker: also to one that joins late, or has no copy of the table yet.
     task_work = max(CLUSTER_TASK_WORK, SCHEDULER_WORK * n_threads)
@@ -115,18 +116,18 @@ def tree_task_bounds(
     return even_bounds(n_trees, min(rounds * n_threads, n_trees))
 
 
-def _thread_task_bounds(n_trees: int, tree_work: float, n_threads: int) -> list[int]:
-    """Rounds of a task for each thread. The last rounds shrink, so that a fast core does not wait
-    long for a slow one. They are listed first, as Dask's threads start from the end."""
-    most, left, sizes = ceil(THREAD_TASK_WORK / tree_work), n_trees, list[int]()
+def shrinking_tasks(n_items: int, most: int, last: float, n_threads: int) -> list[int]:
+    """The sizes of tasks, in rounds of one for each thread. The last rounds shrink to at most
+    `last` items a task, so that a fast core does not wait long for a slow one."""
+    left, sizes = n_items, list[int]()
     while left:
         each = ceil(left / n_threads)
-        if n_threads > 1 and each * tree_work > LAST_TASK_WORK:
+        if n_threads > 1 and each > last:
             each = ceil(ROUND_SHARE * each)
         taken = min(n_threads * min(each, most), left)
-        sizes += np.diff(even_bounds(taken, min(n_threads, taken))).tolist()
+        sizes += [b - a for a, b in pairwise(even_bounds(taken, min(n_threads, taken)))]
         left -= taken
-    return list(accumulate(reversed(sizes), initial=0))
+    return sizes
 
 
 def drawn_rows(recipe: Recipe) -> int:

@@ -1,13 +1,9 @@
 """Running delayed tasks: on the active cluster if there is one, otherwise on Dask's threads."""
 
-import os
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
-from itertools import pairwise
 from math import inf
 from typing import Any, Self
 
@@ -20,13 +16,13 @@ from toolz import compose
 from daskforest.graph import workers
 from daskforest.graph.plan import check_disk_room
 from daskforest.graph.progress import Progress
-from daskforest.graph.tasks import as_delayed, even_bounds, graph_of, share, tasks
+from daskforest.graph.tasks import as_delayed, graph_of, share, tasks
+from daskforest.graph.threads import kept_pool
 from daskforest.graph.watchdog import Watchdog
 
 # A local table is sent inside the graph on purpose, and once: see `share`.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
 DISK_CACHE_SHARE = 0.1  # of a worker's memory
-_idle = threading.local()
 
 
 class Runner:
@@ -39,7 +35,7 @@ class Runner:
     def __init__(self, n_jobs: int | None = None, verbose: int = 0, lazy: bool = False) -> None:
         self.verbose = verbose
         self.client: Any = None
-        self._n_jobs, self._lazy = n_jobs, lazy
+        self.n_jobs, self._lazy = n_jobs, lazy
         self._kept: dict[Any, Any] = {}  # futures, by key
         self._awaited: list = []
         self._watchdog: Watchdog | None = None
@@ -71,22 +67,13 @@ class Runner:
     @cached_property
     def capacity(self) -> workers.Capacity:
         if self.client is None:
-            return workers.Capacity(workers.count_threads(self._n_jobs))
+            return workers.Capacity(workers.count_threads(self.n_jobs))
         return workers.cluster_capacity(self.client, wait=True)
 
     def compute(self, tasks: Sequence[Delayed], label: str | None = None) -> list:
         """The tasks' results, in order. A label asks for a progress bar."""
         with Progress(label, len(tasks), "block", self.verbose) as progress:
             return self.watch(tasks, lambda _: progress.advance())
-
-    def map_here(self, name: str, n_items: int, most: int, function: Callable) -> list:
-        """`function` of up to `most` even spans of some items, on this process's own threads."""
-        n_threads = workers.count_threads(self._n_jobs)
-        n_spans = min(n_threads, most, n_items)
-        if n_spans <= 1:
-            return [function(slice(n_items))]
-        calls = [[slice(*span)] for span in pairwise(even_bounds(n_items, n_spans))]
-        return run_on_threads(tasks(name, function, calls), n_threads, lambda _: None)
 
     def watch(self, tasks: Sequence[Delayed], on_result: Callable[[Any], None]) -> list:
         """The tasks' results, in order; `on_result` sees each one as it arrives."""
@@ -202,13 +189,8 @@ def run_on_threads(
 ) -> list:
     if n_threads == 1 or len(tasks) == len(tasks[0].dask) == 1:
         return _run_locally(dask.get, tasks, on_result)
-    # New threads take milliseconds to get going, so each caller keeps its last pool. One that
-    # failed is dropped, as its tasks may still run. Dask's own would hang in a forked child.
-    key, kept = (os.getpid(), n_threads), vars(_idle).pop("pools", {})
-    pool = kept.get(key) or ThreadPoolExecutor(n_threads, thread_name_prefix="daskforest")
-    results = _run_locally(dask.threaded.get, tasks, on_result, pool=pool)
-    _idle.pools = {key: pool}
-    return results
+    with kept_pool(n_threads) as pool:
+        return _run_locally(dask.threaded.get, tasks, on_result, pool=pool)
 
 
 def _run_locally(

@@ -61,6 +61,10 @@ class Forest:
         return self._mean_depth
 
     @property
+    def mean_nodes(self) -> float:
+        return self._prepare().mean_nodes
+
+    @property
     def width(self) -> int:
         return self.trees[0].width
 

@@ -240,6 +240,14 @@ class Sampler:
 
 
 @kernel
+def mark_undrawn(counts: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """`out[:] = counts[:, rows] == 0`, which takes NumPy longer than the draw itself."""
+    for tree in range(U(len(counts))):
+        for i in range(U(len(rows))):
+            out[tree, i] = counts[tree, U(rows[i])] == 0
+
+
+@kernel
 def _spread_to_rows(by_group: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> None:
     for tree in range(len(counts)):
         for row in range(len(groups)):
