@@ -49,7 +49,8 @@ def map_rows(
     )
     if (row := encode_one_row(schema, X)) is not None:
         return run(row, finish=last_step)
-    run = partial(run, encode=partial(schema.encode, warn_of_unseen=True))
+    encode = partial(schema.encode, warn_of_unseen=True)
+    run = partial(run, encode=encode)
     if rasters.is_raster(X):
         last_step = partial(rasters.leave_empty_cells, last_step)
         meta = np.empty((0, *shape), rasters.with_empty_cells(dtype))
@@ -58,7 +59,7 @@ def map_rows(
         return schema.match_raster(X).map(partial(run, finish=last_step, meta=meta), axes)
     table = schema.match(X, type(model).__name__)
     if not is_lazy(table):
-        return run(table, finish=last_step)
+        return run(table, finish=last_step, encode=partial(encode, n_jobs=model.n_jobs))
     meta = np.empty((0, *shape), dtype)
     if containers.is_frame(table) and len(shape) < 2:
         last_step = partial(outputs.as_frame, finish, columns)

@@ -76,6 +76,7 @@ def read_rows(
     )
     _check_shapes(inputs)
     table = inputs["X"]
+    n_jobs = 1 if is_lazy(table) else runner.n_jobs  # for its columns
 
     surveyors = {
         "y": targets.survey_labels if is_classifier(model) else model._target_type.survey,
@@ -91,11 +92,11 @@ def read_rows(
     categorical = categorical_columns(
         None if fitted else model.categorical_features, Schema.of(table)
     )
-    jobs["X"] = column_survey(categorical) if fitted is None else (type,)
+    jobs["X"] = column_survey(categorical, n_jobs) if fitted is None else (type,)
     blocks, surveys = read_together(runner, inputs, jobs)
 
     def count_again(columns: Collection[int]) -> Survey:
-        return summarise(runner, (blocks["X"], *column_survey(columns)))[0][0]
+        return summarise(runner, (blocks["X"], *column_survey(columns, n_jobs)))[0][0]
 
     n_outputs = targets.count_outputs(inputs["y"]) if "y" in inputs else 1
     target = _learn_target(model, n_outputs, surveys.get("y", []))
@@ -109,7 +110,7 @@ def read_rows(
         schema, target = fitted.schema, _same_target(target, fitted.target)
     data = Dataset(
         runner,
-        blocks["X"].map(schema.encode),
+        blocks["X"].map(partial(schema.encode, n_jobs=n_jobs)),
         blocks.get("y", blocks["X"]).map(target.encode),
         _encode_weights(blocks.get("sample_weight"), surveys.get("sample_weight", []), blocks["X"]),
         _encode_groups(blocks.get("groups"), surveys.get("groups", [])),
@@ -150,8 +151,8 @@ def _check_shapes(inputs: dict[str, Any]) -> None:
             )
 
 
-def column_survey(counted: Collection[int]) -> tuple[Callable, Callable]:
-    return partial(survey_columns, counted=counted), merge_surveys
+def column_survey(counted: Collection[int], n_jobs: int | None = 1) -> tuple[Callable, Callable]:
+    return partial(survey_columns, counted=counted, n_jobs=n_jobs), merge_surveys
 
 
 def _warn_of_lookalike_labels(target: Target) -> None:

@@ -38,9 +38,10 @@ def count_categories(column: Column) -> Counts:
     values = counts.field("values")
     if types.is_dictionary(values.type):
         values = values.dictionary_decode()
-    text = _as_text(values)
-    present = text.is_valid()
-    return _limited(Counts(text.filter(present), counts.field("counts").filter(present).to_numpy()))
+    text, rows = _as_text(values), counts.field("counts")
+    if text.null_count:
+        text, rows = text.drop_null(), rows.filter(text.is_valid())
+    return _limited(Counts(text, rows.to_numpy()))
 
 
 def add_counts(blocks: Sequence[Counts]) -> Counts:
@@ -96,7 +97,7 @@ def choose_categories(counts: Counts, label: str) -> pa.Array:
             _warn_unused(label, "mostly values that occur once, which count as missing")
     categories = categories.sort()
     warn_of_lookalikes(categories, f"Column {label}")
-    if pc.all(pc.match_substring_regex(categories, _NUMERAL)).as_py():
+    if not pc.match_substring_regex(categories, _NUMERAL).false_count:
         return categories.take(pc.sort_indices(categories.cast(pa.float64())))
     return categories
 
@@ -139,7 +140,7 @@ def category_codes(column: Column, categories: pa.Array) -> np.ndarray:
         codes = pc.index_in(_as_text(column.dictionary), categories).take(column.indices)
     else:
         codes = pc.index_in(column, categories)
-    return codes.cast(pa.float32()).to_numpy(zero_copy_only=False)
+    return codes.to_numpy(zero_copy_only=False).astype(np.float32)
 
 
 def _check_could_be_categories(column: Column, categories: pa.Array) -> None:

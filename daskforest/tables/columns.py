@@ -1,5 +1,7 @@
 """One column at a time: what kind it is, and its values as numbers."""
 
+from contextlib import suppress
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -25,14 +27,20 @@ _TESTS_BY_KIND = {
     DATETIME: (types.is_timestamp, types.is_date),
     DURATION: (types.is_duration, types.is_time),
 }
-_OTHER_TEXT = {pa.string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
+_OTHER_TEXT = {
+    dtype().id for dtype in (pa.string, pa.string_view, pa.binary, pa.large_binary, pa.binary_view)
+}
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0}
 
 
 def kind_of(column: Column) -> str | None:
     if isinstance(column, np.ndarray):
         return NUMBER
-    dtype = column.type
+    return _kind_of_type(column.type)
+
+
+@lru_cache
+def _kind_of_type(dtype: pa.DataType) -> str | None:
     for kind, tests in _TESTS_BY_KIND.items():
         if any(test(dtype) for test in tests):
             return kind
@@ -40,9 +48,9 @@ def kind_of(column: Column) -> str | None:
 
 
 def arrow_column(column: pa.Array | pa.ChunkedArray, label: Any) -> pa.Array:
-    if column.type in _OTHER_TEXT:
+    if column.type.id in _OTHER_TEXT:
         column = column.cast(TEXT)
-    elif types.is_dictionary(column.type) and column.type.value_type in _OTHER_TEXT:
+    elif types.is_dictionary(column.type) and column.type.value_type.id in _OTHER_TEXT:
         column = column.cast(pa.dictionary(column.type.index_type, TEXT, column.type.ordered))
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -56,7 +64,12 @@ def pandas_column(series: pd.Series, label: Any) -> Column:
     if isinstance(dtype, pd.SparseDtype):
         return pandas_column(series.sparse.to_dense(), label)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return series.to_numpy()
+        return series.values
+    if isinstance(dtype, pd.StringDtype):  # `pa.array` is slow to see what a series holds
+        return arrow_column(series.array.__arrow_array__(), label)
+    if isinstance(dtype, np.dtypes.ObjectDType):
+        with suppress(pa.ArrowException):  # most such columns are text
+            return pa.array(series.values, TEXT, from_pandas=True)
     if isinstance(dtype, pd.PeriodDtype):
         series = series.dt.start_time
     elif isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind not in "biuf":

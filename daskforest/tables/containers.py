@@ -1,6 +1,7 @@
 """The tables that users hold, seen as either one numeric matrix or a list of columns."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,12 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from daskforest.graph.blocks import is_lazy
+from daskforest.graph.threads import map_spans
+from daskforest.graph.workers import count_threads
 from daskforest.tables.columns import Column, arrow_column, pandas_column
 from daskforest.tables.rasters import Raster, is_raster
+
+_THREADED_ROWS = 20_000  # a shorter column is done before a thread has taken it up
 
 
 def as_table(X: Any) -> Any:
@@ -139,9 +144,21 @@ def as_matrix(table: Any) -> Any:
     return table.to_numpy(np.result_type(*dtypes))
 
 
-def split_columns(table: Any) -> list[Column]:
+def map_columns[Result](
+    function: Callable[[int, Column], Result], table: Any, n_jobs: int | None
+) -> list[Result]:
+    """`function(position, column)` for each column, on threads if the table is long."""
+    read: Callable = arrow_column if isinstance(table, pa.Table) else pandas_column
     if isinstance(table, pa.Table):
-        return list(map(arrow_column, table.columns, table.column_names, strict=True))
-    if isinstance(table, pd.DataFrame):
-        return [pandas_column(series, label) for label, series in table.items()]
-    return [pandas_column(pd.Series(values), at) for at, values in enumerate(table.T)]
+        labelled = list(zip(table.column_names, table.columns, strict=True))
+    elif isinstance(table, pd.DataFrame):
+        labelled = list(table.items())
+    else:
+        labelled = list(enumerate(map(pd.Series, table.T)))
+
+    def apply(one: slice) -> Result:
+        label, values = labelled[one.start]
+        return function(one.start, read(values, label))
+
+    n_threads = count_threads(n_jobs) if table.shape[0] >= _THREADED_ROWS else 1
+    return map_spans(apply, range(len(labelled) + 1), n_threads)

@@ -186,18 +186,24 @@ class Schema:
             containers.refuse_repeats([label for label in spelled if label in needed])
         return [places[name] for name in wanted]
 
-    def encode(self, table: Any, warn_of_unseen: bool = False) -> Any:
+    def encode(self, table: Any, warn_of_unseen: bool = False, n_jobs: int | None = 1) -> Any:
         """A local table that `match` returned, or a block of one, as a matrix of floats."""
         table = containers.unmasked(table)
         if not self.kinds and containers.is_numeric(table):
             return _float_matrix(containers.as_matrix(table))
         if sp.issparse(table):
             raise ValueError("X is sparse, but the model was fitted on categories or times.")
-        columns = containers.split_columns(table)
-        features = [self.encode_column(at, column) for at, column in enumerate(columns)]
-        for at, known in self.categories.items() if warn_of_unseen else ():
-            n_unseen = count_present(columns[at]) - count_present(features[at])
-            if len(known) and 2 * n_unseen > len(features[at]):
+        n_unseen = {}
+
+        def encode(at: int, column: Column) -> np.ndarray:
+            feature = self.encode_column(at, column)
+            if warn_of_unseen and len(self.categories.get(at, ())):
+                n_unseen[at] = count_present(column) - count_present(feature)
+            return feature
+
+        features = containers.map_columns(encode, table, n_jobs)
+        for at in sorted(n_unseen):
+            if 2 * n_unseen[at] > len(features[at]):
                 _warn(
                     f"In column {self.label(at)}, most rows hold categories that the model did not "
                     "learn, which count as missing. Check that they are spelled as in training."

@@ -52,7 +52,7 @@ _NUMBERS = Sighting(frozenset({NUMBER}))
 Survey = dict[int, Sighting] | None  # it leaves out columns of numbers; None for no rows
 
 
-def survey_columns(block: Any, counted: Collection[int] = ()) -> Survey:
+def survey_columns(block: Any, counted: Collection[int] = (), n_jobs: int | None = 1) -> Survey:
     """The values of the `counted` columns are counted whatever their type."""
     if not block.shape[0]:
         return None
@@ -61,9 +61,10 @@ def survey_columns(block: Any, counted: Collection[int] = ()) -> Survey:
         raise ValueError("A sparse X cannot have categorical features. Pass it as a dense table.")
     if not counted and containers.is_numeric(block) and not _may_have_blank_column(block):
         return {}
-    columns = enumerate(containers.split_columns(block))
-    sightings = {at: _survey_column(column, at in counted) for at, column in columns}
-    return {at: sighting for at, sighting in sightings.items() if sighting is not _NUMBERS}
+    sightings = containers.map_columns(
+        lambda at, column: _survey_column(column, at in counted), block, n_jobs
+    )
+    return {at: sighting for at, sighting in enumerate(sightings) if sighting is not _NUMBERS}
 
 
 def _may_have_blank_column(block: Any) -> bool:

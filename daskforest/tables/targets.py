@@ -108,7 +108,7 @@ def join_values(name: str, blocks: Sequence[Any]) -> np.ndarray:
 
 
 def survey_values(name: str, survey: Callable[[np.ndarray], Any], block: Any) -> Any:
-    return survey(as_values(name, block.drop_duplicates() if _is_coded(block) else block))
+    return survey(as_values(name, block.unique() if _is_coded(block) else block))
 
 
 def _is_coded(block: Any) -> bool:
