@@ -14,7 +14,7 @@ from daskforest.graph.mapping import WALK_STEPS, Walk, map_forest
 from daskforest.graph.pairing import in_repeatable_order, read_together
 from daskforest.graph.runner import Runner
 from daskforest.tables import containers, outputs, rasters, targets
-from daskforest.tables.one_row import encode_one_row
+from daskforest.tables.few_rows import encode_few_rows
 
 
 def map_rows(
@@ -47,8 +47,8 @@ def map_rows(
         cost=cost * max(fitted.forest.mean_depth / WALK_STEPS, 1),
         label=label,
     )
-    if (row := encode_one_row(schema, X)) is not None:
-        return run(row, finish=last_step)
+    if (rows := encode_few_rows(schema, X)) is not None:
+        return run(rows, finish=last_step)
     encode = partial(schema.encode, warn_of_unseen=True)
     run = partial(run, encode=encode)
     if rasters.is_raster(X):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskforest
 from daskforest import RandomForestRegressor
-from daskforest.tables import one_row
+from daskforest.tables import few_rows
 
 
 def regressor(seed=0, **options):
@@ -133,12 +133,27 @@ def test_one_row_in_any_form(frame, rng):
         reordered = {"extra": [], **dict(reversed(record.items()))}
         for row in (X[at : at + 1], X.iloc[at], record, reordered):
             assert_array_equal(model.predict(row), expected[[at]])
-            encoded = one_row.encode_one_row(schema, row)
+            encoded = few_rows.encode_few_rows(schema, row)
             assert_array_equal(encoded, schema.encode(X[at : at + 1]))
 
 
+@pytest.mark.parametrize("n_rows", [2, 7, 32])
+def test_a_few_rows_are_encoded_as_many_are(frame, rng, n_rows):
+    X = frame.assign(code=rng.integers(0, 5, len(frame)))
+    model = regressor(categorical_features=["code"]).fit(X, rng.random(len(X)))
+    schema, expected = model.fitted_.schema, model.predict(X)
+    some = X[:n_rows]
+    for rows in some, some.iloc[:, ::-1], some.to_dict("records"):
+        assert_array_equal(few_rows.encode_few_rows(schema, rows), schema.encode(some))
+        assert_array_equal(model.predict(rows), expected[:n_rows])
+    records = some.to_dict("records")
+    records[1] = dict(reversed(records[1].items()))
+    assert_array_equal(model.predict(records), expected[:n_rows])
+    assert_array_equal(model.predict(some.astype({"seen": str})), expected[:n_rows])
+
+
 @pytest.mark.parametrize("has_blocks", [True, False])
-def test_the_only_row_of_a_frame_of_every_type(has_blocks, monkeypatch):
+def test_the_rows_of_a_frame_of_every_type(has_blocks, monkeypatch):
     times = pd.date_range("2024-03-01", periods=3, unit="us")
     columns = {"a": [0.1, 0.2, None], "big": [2**60 + 1] * 3, "b": [3.0, 4, 5], "t": times}
     columns |= {"u": times[::-1], "zoned": times.tz_localize("Asia/Tokyo"), "gap": times - times[0]}
@@ -148,10 +163,11 @@ def test_the_only_row_of_a_frame_of_every_type(has_blocks, monkeypatch):
     for dtype in "Int8", "Float32", "boolean", "int64[pyarrow]", "Sparse[float]":
         columns[dtype] = pd.Series([1, 0, None]).astype(dtype)
     if not has_blocks:
-        monkeypatch.setattr(one_row, "_first_values", attrgetter("renamed"))
+        monkeypatch.setattr(few_rows, "_values_of", attrgetter("renamed"))
     frame = pd.DataFrame(columns)
-    for at in range(3):
-        for found, name in zip(one_row.only_row(frame[at : at + 1]), frame, strict=True):
+    alone = [few_rows.rows_of(frame[at : at + 1])[0] for at in range(3)]
+    for at, row in [*enumerate(alone), *enumerate(few_rows.rows_of(frame))]:
+        for found, name in zip(row, frame, strict=True):
             expected = frame[name].iloc[at]
             assert pd.isna(found) if pd.isna(expected) is True else found == expected
 
@@ -169,11 +185,13 @@ def test_the_only_row_of_a_frame_of_every_type(has_blocks, monkeypatch):
 def test_one_row_of_other_types(frame, change):
     model = regressor().fit(frame, frame.felled)
     row = frame.iloc[0].to_dict() | change
-    assert_array_equal(model.predict(row), model.predict(pd.DataFrame([row, row]))[:1])
+    assert_array_equal(model.predict(row), model.predict(pd.DataFrame([row] * 40))[:1])
     assert_array_equal(model.predict(pd.Series(row)), model.predict(row))
     if "seen" in change:
         schema = model.fitted_.schema
-        assert_array_equal(one_row.encode_one_row(schema, row), schema.encode(pd.DataFrame([row])))
+        assert_array_equal(
+            few_rows.encode_few_rows(schema, row), schema.encode(pd.DataFrame([row]))
+        )
 
 
 def test_a_wrong_row_is_refused(frame):
