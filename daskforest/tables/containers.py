@@ -148,17 +148,15 @@ def map_columns[Result](
     function: Callable[[int, Column], Result], table: Any, n_jobs: int | None
 ) -> list[Result]:
     """`function(position, column)` for each column, on threads if the table is long."""
-    read: Callable = arrow_column if isinstance(table, pa.Table) else pandas_column
-    if isinstance(table, pa.Table):
-        labelled = list(zip(table.column_names, table.columns, strict=True))
-    elif isinstance(table, pd.DataFrame):
-        labelled = list(table.items())
-    else:
-        labelled = list(enumerate(map(pd.Series, table.T)))
-
-    def apply(one: slice) -> Result:
-        label, values = labelled[one.start]
-        return function(one.start, read(values, label))
-
+    columns = _split_columns(table)  # here, since threads would fight over Python's objects
     n_threads = count_threads(n_jobs) if table.shape[0] >= _THREADED_ROWS else 1
-    return map_spans(apply, range(len(labelled) + 1), n_threads)
+    bounds = range(len(columns) + 1)
+    return map_spans(lambda one: function(one.start, columns[one.start]), bounds, n_threads)
+
+
+def _split_columns(table: Any) -> list[Column]:
+    if isinstance(table, pa.Table):
+        return list(map(arrow_column, table.columns, table.column_names, strict=True))
+    if isinstance(table, pd.DataFrame):
+        return [pandas_column(series, label) for label, series in table.items()]
+    return [pandas_column(pd.Series(values), at) for at, values in enumerate(table.T)]
