@@ -1,6 +1,7 @@
 """A few rows, encoded value by value: going column by column takes up to ten times as long."""
 
 import datetime as dt
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from daskforest.tables.columns import CATEGORY, DATETIME, arrow_column
 from daskforest.tables.dates import EPOCH, parts_of_one
 from daskforest.tables.schema import Schema
 
-_MOST_ROWS = 32
+_MOST_ROWS, _MOST_NUMBERS = 32, 256
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
 _PLAIN_TIMES = np.dtype("M8[us]")
 _TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
@@ -19,18 +20,12 @@ _TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
 
 def encode_few_rows(schema: Schema, X: Any) -> np.ndarray | None:
     """What `schema.encode` would give, or None unless X is a few rows of everyday values."""
-    most = _MOST_ROWS if schema.kinds else 1  # numbers alone are read as one matrix
-    if isinstance(X, pd.DataFrame) and 0 < len(X) <= most:
-        labels, rows = _labels(X.columns), rows_of(X)
-    elif isinstance(X, pd.Series):
-        labels, rows = _labels(X.index), [X.tolist()]
-    elif isinstance(X, dict):
-        labels, rows = list(X), [list(X.values())]
-    elif isinstance(X, list) and 0 < len(X) <= _MOST_ROWS and _are_records(X):
-        labels, rows = list(X[0]), [list(record.values()) for record in X]
-    else:
+    # Numbers alone are soon read as one matrix.
+    most = _MOST_ROWS if schema.kinds else 1 + _MOST_NUMBERS // schema.n_features
+    labels, rows = _labels_and_rows(X, most)
+    if not rows:
         return None
-    if (places := schema.find_columns(labels)) is not None:
+    if labels and (places := schema.find_columns(labels)) is not None:
         rows = [[values[place] for place in places] for values in rows]
     if len(rows[0]) != schema.n_features:
         return None
@@ -45,6 +40,28 @@ def encode_few_rows(schema: Schema, X: Any) -> np.ndarray | None:
             return None
         encoded.append(features + schema.encode_date_parts(features, parts_of_one))
     return np.array(encoded, np.float64)
+
+
+def _labels_and_rows(X: Any, most: int) -> tuple[list, list[list]]:
+    """No rows, if there are too many or they are not in an everyday form."""
+    if isinstance(X, pd.DataFrame) and 0 < len(X) <= most:
+        return _labels(X.columns), rows_of(X)
+    if isinstance(X, pd.Series):
+        return _labels(X.index), [X.tolist()]
+    if isinstance(X, dict):
+        return list(X), [list(X.values())]
+    if type(X) is np.ndarray:
+        is_few = X.dtype.kind == "O" and X.ndim == 2 and len(X) <= most
+        return [], X.tolist() if is_few else []
+    if isinstance(X, list) and 0 < len(X) <= most and _are_records(X):
+        return list(X[0]), [list(record.values()) for record in X]
+    if hasattr(type(X), "iter_rows") and len(X) <= most:  # Polars, whose rows drop nanoseconds
+        X = pa.table(X)
+    if isinstance(X, pa.Table) and len(X) <= most:
+        with suppress(ValueError, OverflowError):  # a time that Python cannot hold
+            columns = [column.to_pylist() for column in X.columns]
+            return X.column_names, list(map(list, zip(*columns, strict=True)))
+    return [], []
 
 
 def _are_records(rows: list) -> bool:
@@ -81,8 +98,8 @@ def _values_of(columns: Any) -> np.ndarray | list:
         times = np.asarray(columns).astype(object)  # far sooner made than Timestamps
         if int not in map(type, times.flat):  # which stands for a year that `datetime` cannot hold
             return times
-    if columns.ndim == 1:
-        return np.fromiter(columns, object)
+    if columns.ndim == 1:  # iterating a categorical takes far longer
+        return np.fromiter([columns[row] for row in range(len(columns))], object)
     return columns.astype(object)
 
 

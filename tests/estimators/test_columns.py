@@ -8,6 +8,7 @@ from pathlib import Path
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -143,7 +144,9 @@ def test_a_few_rows_are_encoded_as_many_are(frame, rng, n_rows):
     model = regressor(categorical_features=["code"]).fit(X, rng.random(len(X)))
     schema, expected = model.fitted_.schema, model.predict(X)
     some = X[:n_rows]
-    for rows in some, some.iloc[:, ::-1], some.to_dict("records"):
+    arrow = pa.Table.from_pandas(some, preserve_index=False)
+    others = some.to_dict("records"), some.to_numpy(object), arrow, pl.from_arrow(arrow)
+    for rows in some, some.iloc[:, ::-1], *others:
         assert_array_equal(few_rows.encode_few_rows(schema, rows), schema.encode(some))
         assert_array_equal(model.predict(rows), expected[:n_rows])
     records = some.to_dict("records")
