@@ -4,6 +4,13 @@ from contextlib import ExitStack
 import dask
 import pytest
 
+# By default an idle cluster takes a seventh of a core to watch itself.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
+
 
 def start_cluster(**options):
     from distributed import LocalCluster
@@ -37,7 +44,8 @@ def shared_cluster(shared_clusters):
         if time.monotonic() > deadline:
             shared_clusters.pop().close()
     if not shared_clusters:
-        shared_clusters.append(start_cluster())
+        with dask.config.set(QUIET):
+            shared_clusters.append(start_cluster())
     return shared_clusters[0]
 
 
