@@ -57,8 +57,9 @@ def category_codes(X: np.ndarray, settings: TreeSettings) -> np.ndarray:
     features, starts = orderable_features(settings), _code_starts(settings)
     if not features:
         return np.empty((X.shape[0], 0), np.uint32)
-    codes = np.where(np.isnan(X[:, features]), np.diff(starts) - 1, X[:, features]) + starts[:-1]
-    return np.ascontiguousarray(codes, np.uint32)
+    last = (np.diff(starts) - 1).astype(X.dtype if X.dtype.kind == "f" else float)
+    codes = np.fmin(X[:, features], last).astype(np.uint32, "C")  # which takes NaN for the last
+    return np.add(codes, starts[:-1].astype(np.uint32), out=codes)
 
 
 class TargetSurvey(NamedTuple):
@@ -163,38 +164,62 @@ def _add_responses(
         sums[-1, 1] = squares
 
 
+class _Means(NamedTuple):
+    """For each category of each feature that a tree orders, end to end."""
+
+    means: np.ndarray
+    owners: np.ndarray  # a number for that tree and feature
+    codes: np.ndarray
+
+
 def order_categories(sums: np.ndarray, settings: TreeSettings) -> Orders:
-    """Arrays here are trees x codes, or trees x features."""
-    features, starts = orderable_features(settings), _code_starts(settings)
-    owner = np.repeat(np.arange(len(features)), np.diff(starts))
-    groups = np.add.outer(len(features) * np.arange(len(sums)), owner)
+    starts, is_multiclass = _code_starts(settings), min(settings.n_classes, default=0) > 2
+    min_rows = _MIN_CATEGORY_ROWS_MULTICLASS if is_multiclass else _MIN_CATEGORY_ROWS
+    counts = np.zeros((len(sums), len(starts) - 1), np.int64)
+    found = _Means(*(np.empty(len(sums) * starts[-1], dtype) for dtype in ("f8", "u4", "u4")))
+    n = _list_means(read_only(sums), starts, min_rows, counts, found)
+    positions = np.empty(n, np.uint32)
+    positions[np.lexsort((found.means[:n], found.owners[:n]))] = found.codes[:n]
+    return Orders(counts, positions)
 
-    def by_feature(values: np.ndarray) -> np.ndarray:  # bincount adds in a fixed order
-        return np.bincount(groups.ravel(), values.ravel()).reshape(len(sums), -1)
 
-    rows, totals = np.moveaxis(sums[:, :-1], -1, 0).astype(np.float64)
-    n, total = (each[:, : starts[1]].sum(axis=1, keepdims=True) for each in (rows, totals))
-    excess = totals - rows * (total / n)
-    # A one-way analysis of variance for each feature.
-    between = by_feature(excess * excess / np.maximum(rows, 1))
-    within = np.maximum(sums[:, -1:, 1] - total * total / n - between, 0)
-    seen = by_feature(rows > 0)
-    is_multiclass = min(settings.n_classes, default=0) > 2
-    common = rows >= (_MIN_CATEGORY_ROWS_MULTICLASS if is_multiclass else _MIN_CATEGORY_ROWS)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = between * (n - seen) / (within * (seen - 1))
-        prior_rows = n / seen / (ratio - 1) + 1e-9
-        means = excess * common / (rows + prior_rows[:, owner])
-    means[:, starts[1:] - 1] = 0  # missing values take no position
-    clear = (ratio > _MIN_VARIANCE_RATIO) & (between > _MIN_VARIANCE_SHARE * within)
-    clear &= (by_feature(rows * common) > n / 2) & (by_feature(means != 0) > 0)
+@kernel
+def _list_means(
+    sums: np.ndarray, starts: np.ndarray, min_rows: int, counts: np.ndarray, out: _Means
+) -> int:
+    """Fills `Orders.counts` too. Returns how many means there are."""
+    n = 0
+    for tree in range(len(counts)):
+        for j in range(counts.shape[1]):
+            ours, size = sums[tree][starts[j] : starts[j + 1]], starts[j + 1] - starts[j] - 1
+            if _shrink_means(ours, sums[tree, -1, 1], min_rows, out.means[n:]):
+                for code in range(size):
+                    out.owners[n + code], out.codes[n + code] = tree * counts.shape[1] + j, code
+                counts[tree, j], n = size, n + size
+    return n
 
-    positions = np.empty(means.shape, np.uint32)
-    for j in np.flatnonzero(clear.any(axis=0)):
-        trees, codes = clear[:, j], slice(starts[j], starts[j + 1] - 1)
-        positions[trees, codes] = means[trees, codes].argsort(kind="stable").argsort()
-    counts = clear * (np.diff(starts) - 1)
-    return Orders(counts, positions[_has_position(counts, starts)])
+
+@step
+def _shrink_means(sums: np.ndarray, squares: int, min_rows: int, means: np.ndarray) -> bool:
+    """One feature's means, less the overall one. Returns whether they clearly differ, by a one-way
+    analysis of variance."""
+    n = total = between = n_common = seen = np.float64(0)
+    for code in range(len(sums)):
+        n, total = n + sums[code, 0], total + sums[code, 1]
+    for code in range(len(sums)):
+        rows = sums[code, 0]
+        means[code] = excess = sums[code, 1] - rows * (total / n)
+        between += excess * excess / max(rows, 1)
+        seen, n_common = seen + (rows > 0), n_common + rows * (rows >= min_rows)
+    within = max(squares - total * total / n - between, 0.0)
+    ratio = between * (n - seen) / (within * (seen - 1))
+    prior_rows, any_differs = n / seen / (ratio - 1) + 1e-9, False
+    for code in range(len(sums) - 1):  # missing values take no position
+        rows = sums[code, 0]
+        means[code] = means[code] * (rows >= min_rows) / (rows + prior_rows)
+        any_differs |= means[code] != 0
+    is_clear = ratio > _MIN_VARIANCE_RATIO and between > _MIN_VARIANCE_SHARE * within
+    return is_clear and n_common > n / 2 and any_differs
 
 
 def _has_position(counts: np.ndarray, starts: np.ndarray) -> np.ndarray:

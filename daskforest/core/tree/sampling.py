@@ -162,9 +162,9 @@ def _strata(sampling: Sampling, population: Population) -> list[_Stratum]:
         guide = ends[:-1].searchsorted(marks, "right").astype(np.uint32)
         return _Stratum(n_draws, size, start, stop, rows, ends, guide, shift)
 
-    starts = np.broadcast_to(population.offset, len(sampling.class_draws) or 1).tolist()
     if not sampling.class_draws:
-        return [stratum(n_draws, size, starts[0], _NO_INDEXES)]
+        return [stratum(n_draws, size, np.asarray(population.offset).item(), _NO_INDEXES)]
+    starts = np.broadcast_to(population.offset, len(sampling.class_draws)).tolist()
     assert population.classes is not None
     by_class = np.argsort(population.classes, kind="stable").astype(np.uint32)
     class_ends = np.bincount(population.classes, minlength=len(starts)).cumsum()
