@@ -24,7 +24,7 @@ Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far 
 
 # Work is counted in walks of one row down one tree.
 WALK_STEPS = 20  # trees on sparse columns are far deeper, and count for more
-THREADED_WALKS = 150_000  # less is done before threads have started
+THREAD_WALKS = 50_000  # less is done before another thread has started
 TASK_WALKS = 20_000_000  # a fraction of a second, so that progress shows and Ctrl-C is prompt
 LAST_WALKS = 1_500_000  # less is not worth sharing out again
 
@@ -73,7 +73,7 @@ def map_forest(
         return _map_lazily(walk, forest, X, encode, finish, meta)
     features = X if encode is None else encode(X)
     work = features.shape[0] * len(forest) * cost
-    if work < THREADED_WALKS:
+    if work < 2 * THREAD_WALKS:
         result = _walk_batches(walk, forest, features, None)
     else:
         result = _walk_on_threads(walk, forest, features, work, n_jobs, label)
@@ -83,7 +83,8 @@ def map_forest(
 def _walk_on_threads(
     walk: Walk, forest: Any, features: Any, work: float, n_jobs: int | None, label: str | None
 ) -> np.ndarray:
-    n_rows, n_threads = features.shape[0], workers.count_threads(n_jobs)
+    n_rows = features.shape[0]
+    n_threads = min(workers.count_threads(n_jobs), int(work / THREAD_WALKS))
     if is_sparse(features):
         features = features.tocsr()
 
