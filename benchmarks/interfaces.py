@@ -65,11 +65,11 @@ def time_one_row(X, y):
         "17 numbers, 3 text": with_text(X),
         "17 numbers, 3 text, a time": with_text(X).assign(when=times),
     }
-    print("| ms for one row, 100 trees | frame | Series | dict |\n|---|--:|--:|--:|")
+    print("| ms for one row, 100 trees | frame | Series | dict | 10 rows |\n|---|--:|--:|--:|--:|")
     for name, frame in frames.items():
         model = daskforest.RandomForestClassifier(random_state=0).fit(frame, y)
         cells = []
-        for row in (frame[:1], frame.iloc[0], frame.iloc[0].to_dict()):
+        for row in (frame[:1], frame.iloc[0], frame.iloc[0].to_dict(), frame[:10]):
             runs = timeit.repeat(lambda m=model, r=row: m.predict(r), number=1, repeat=500)
             cells.append(f"{1000 * np.median(runs):.3f}")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

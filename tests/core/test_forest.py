@@ -69,7 +69,7 @@ def test_the_walk_follows_the_stored_trees(criterion, seed, dtype, each_walk):
         np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
 
 
-@pytest.mark.parametrize("n_trees", [3, 10, 23])
+@pytest.mark.parametrize("n_trees", [7, 23, 50])
 def test_trees_that_share_a_tile_give_what_they_give_alone(n_trees, monkeypatch):
     X, y, _, n_classes = problem("gini", 0, 500)
     settings = TreeSettings("gini", 3, n_classes, min_samples_split=5)

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskforest
 from daskforest import RandomForestRegressor
-from daskforest.tables import few_rows
+from daskforest.tables import containers, few_rows
 
 
 def regressor(seed=0, **options):
@@ -122,6 +122,18 @@ def test_declared_text_is_a_category_whatever_it_spells():
     for wrong, message in [(["y"], "holds 'y'"), ([1], "holds 1"), ([True, False], "2 entries")]:
         with pytest.raises(ValueError, match=f"categorical_features.*{message}"):
             regressor(categorical_features=wrong).fit(X, [1, 2, 3])
+
+
+def test_columns_read_on_threads_give_the_same_model_warning_and_error(frame, monkeypatch):
+    expected = regressor(n_jobs=1).fit(frame, frame.felled).predict(frame)
+    monkeypatch.setattr(containers, "_THREADED_ROWS", 0)
+    model = regressor(n_jobs=3).fit(frame, frame.felled)
+    assert_array_equal(model.predict(frame), expected)
+    text = frame.columns[model.is_categorical_][0]
+    with pytest.warns(UserWarning, match=f"column '{text}', most rows"):
+        model.predict(frame.assign(**{text: "unheard of"}))
+    with pytest.raises(ValueError, match=r"'height'.*'tall'"):
+        model.predict(frame.assign(height="tall"))
 
 
 def test_one_row_in_any_form(frame, rng):

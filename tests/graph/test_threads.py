@@ -12,9 +12,10 @@ from daskforest.core.tree.recipe import make_recipe
 from daskforest.core.tree.sampling import Sampling
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import TableShape
-from daskforest.graph.plan import tree_task_bounds
+from daskforest.graph.plan import shrinking_tasks, tree_task_bounds
 from daskforest.graph.runner import run_on_threads
 from daskforest.graph.tasks import share, tasks
+from daskforest.graph.threads import map_evenly, map_spans
 from daskforest.graph.workers import Capacity
 
 
@@ -69,6 +70,53 @@ def test_a_forked_child_starts_threads_of_its_own():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_spans_are_reported_and_returned_in_order(n_threads):
+    seen = []
+    found = map_spans(lambda span: "abcdef"[span], [0, 3, 5, 6], n_threads, seen.append)
+    assert found == seen == ["abc", "de", "f"]
+
+
+@pytest.mark.parametrize(
+    ("n_items", "most", "expected"), [(5, 9, [1, 2, 2]), (5, 0, [5]), (2, 9, [1, 1]), (0, 9, [0])]
+)
+def test_even_spans_are_no_more_than_the_threads_or_the_items(n_items, most, expected):
+    assert map_evenly(lambda span: span.stop - span.start, n_items, most, n_jobs=3) == expected
+
+
+def test_spans_that_have_not_started_are_dropped_on_an_interrupt():
+    started, may_end = [], threading.Event()
+
+    def work(span):
+        started.append(span)
+        return span.start and may_end.wait(60)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    ours = both_threads()
+    with pytest.raises(KeyboardInterrupt):
+        map_spans(work, range(100), 2, interrupt)
+    may_end.set()
+    for thread in ours:
+        thread.join(60)
+    assert len(started) <= 3
+
+
+def test_the_last_rounds_of_tasks_shrink():
+    assert shrinking_tasks(1800, most=400, last=100, n_threads=2) == [
+        400,
+        400,
+        334,
+        334,
+        111,
+        111,
+        55,
+        55,
+    ]
+    assert shrinking_tasks(1000, most=400, last=100, n_threads=1) == [400, 400, 200]
 
 
 def test_tasks_start_from_the_last():

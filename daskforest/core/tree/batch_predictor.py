@@ -5,6 +5,7 @@ is then tested at each *busy* split, one that many rows reach, with vector instr
 those, the rows step down together, a level at a time and without branches.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ _MOST_BUSY = 4096
 # A tree of so many nodes pushes the cells out of cache, and with so many a column reads them all.
 _LARGE_TREE, _NODES_A_COLUMN = 2**16, 256
 _TILE_TREES, _SMALL_TREE = 10, 2**14  # trees of up to so many nodes go so many to a tile
+_FEWEST_TILES = 5  # since votes are counted between them
 # Of cells and sums: in a tile, in a batch that each tree or each tile reads, and for a large tree.
 _TILE_BYTES, _BATCH_BYTES, _TILED_BATCH_BYTES, _BYTES_A_NODE = 2**18, 2**21, 2**23, 256
 _GROUPS_A_SAMPLE = 32  # rows may be sorted, so the busy splits can change
@@ -89,7 +91,9 @@ def best_batch_rows(layout: Layout, mean_nodes: float, row_bytes: int) -> int:
 
 def _trees_a_tile(layout: Layout) -> int:
     """One if they are large, or if each fills the columns of ordered categories anew."""
-    return 1 if layout.trees[0]["n_nodes"] > _SMALL_TREE or layout.orders.size else _TILE_TREES
+    if layout.trees[0]["n_nodes"] > _SMALL_TREE or layout.orders.size:
+        return 1
+    return min(_TILE_TREES, math.ceil(len(layout.trees) / _FEWEST_TILES))
 
 
 def _choose_tile(layout: Layout, X: np.ndarray, sums: np.ndarray) -> _Tile:
@@ -97,9 +101,8 @@ def _choose_tile(layout: Layout, X: np.ndarray, sums: np.ndarray) -> _Tile:
     n_rows = GROUP * max(_TILE_BYTES // (GROUP * max(row_bytes, 1)), 1)
     n_trees = _trees_a_tile(layout) if len(X) > 2 * n_rows else 1
     busy = np.empty((n_trees, 2 * _MOST_BUSY), np.int32)
-    return _Tile(
-        n_rows, space_for_tree(layout, X.dtype, n_trees), busy, np.empty(n_trees, np.int64)
-    )
+    trees = space_for_tree(layout, X.dtype, n_trees)
+    return _Tile(n_rows, trees, busy, np.empty(n_trees, np.int64))
 
 
 @kernel

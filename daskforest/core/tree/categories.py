@@ -219,7 +219,7 @@ def _shrink_means(sums: np.ndarray, squares: int, min_rows: int, means: np.ndarr
         means[code] = means[code] * (rows >= min_rows) / (rows + prior_rows)
         any_differs |= means[code] != 0
     is_clear = ratio > _MIN_VARIANCE_RATIO and between > _MIN_VARIANCE_SHARE * within
-    return is_clear and n_common > n / 2 and any_differs
+    return bool(is_clear and n_common > n / 2 and any_differs)
 
 
 def _has_position(counts: np.ndarray, starts: np.ndarray) -> np.ndarray:
