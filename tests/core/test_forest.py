@@ -27,7 +27,7 @@ from tests.core.problems import awkward_features, grow, grow_together, problem, 
 
 @pytest.fixture(params=[walk_rows, walk_batch, walk_sparse])
 def each_walk(request, monkeypatch):
-    def choose(forest, prepared, X):
+    def choose(forest, prepared, X, share):
         can_be_sparse = scipy.sparse.issparse(X) and not prepared.layout.orders.size
         walk = walk_batch if request.param is walk_sparse and not can_be_sparse else request.param
         return walk, 2 * batch_predictor.GROUP

@@ -20,6 +20,7 @@ _FEW_ROWS, _SPARSE_ROWS = 32, 2**15
 _STEP_IN_PLACE, _STEP_IN_BATCH = 4.5, 0.8
 _COPY_CELL, _UNPACK_NODE, _START_TREE, _START_BATCH = 0.8, 0.9, 1000, 40_000
 _SPARSE_NODE, _SPARSE_ENTRY = 5, 0.6
+_OUT_OF_BAG = 0.37  # about the share of rows that a mask picks
 
 
 class _Prepared(NamedTuple):
@@ -125,7 +126,7 @@ class Forest:
             X = X.astype(np.float64)
         if not isinstance(X, np.ndarray):
             X = X.tocsr()
-        walk, most_rows = self._choose_walk(prepared, X)
+        walk, most_rows = self._choose_walk(prepared, X, 1 if mask is None else _OUT_OF_BAG)
         if walk is walk_batch:
             walk = partial(walk_batch, n_votes=n_votes)
         size = math.ceil(X.shape[0] / math.ceil(X.shape[0] / most_rows))
@@ -137,8 +138,9 @@ class Forest:
             picks = _NO_MASK if mask is None else mask[:, rows].copy()
             walk(layout, some, picks, sums[rows], leaves[rows])
 
-    def _choose_walk(self, prepared: _Prepared, X: Any) -> tuple[Callable, int]:
-        """The quickest walk, and the most rows to give it at a time."""
+    def _choose_walk(self, prepared: _Prepared, X: Any, share: float = 1) -> tuple[Callable, int]:
+        """The quickest walk, and the most rows to give it at a time. Each tree takes a `share` of
+        the rows."""
         is_dense, layout = isinstance(X, np.ndarray), prepared.layout
         n_columns = len(layout.features) if is_dense else X.shape[1]
         in_place = walk_rows, 1 + _CACHED_CELLS // n_columns
@@ -148,11 +150,11 @@ class Forest:
         batch_rows = best_batch_rows(layout, prepared.mean_nodes, row_bytes)
         batch_rows = min(batch_rows, 1 + _MOST_CELLS // n_columns)
         # The costs are for one row in one tree.
-        costs = {in_place: _STEP_IN_PLACE * self.mean_depth}
+        costs = {in_place: _STEP_IN_PLACE * self.mean_depth * share}
         copying = _COPY_CELL * n_columns / len(self)
         if batch_rows >= _FEW_ROWS:
             shared = _UNPACK_NODE * prepared.mean_nodes + _START_TREE + _START_BATCH / len(self)
-            own = _STEP_IN_BATCH * self.mean_depth + copying
+            own = _STEP_IN_BATCH * self.mean_depth * share + copying
             costs[walk_batch, batch_rows] = own + shared / min(X.shape[0], batch_rows)
         if not is_dense and layout.orders.size == 0:
             tested = self.trees[0].feature
