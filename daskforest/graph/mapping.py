@@ -83,8 +83,8 @@ def map_forest(
 def _walk_on_threads(
     walk: Walk, forest: Any, features: Any, work: float, n_jobs: int | None, label: str | None
 ) -> np.ndarray:
-    n_rows = features.shape[0]
-    n_threads = min(workers.count_threads(n_jobs), int(work / THREAD_WALKS))
+    n_rows, n_threads = features.shape[0], workers.count_threads(n_jobs)
+    n_useful = min(n_threads, int(work / THREAD_WALKS))
     if is_sparse(features):
         features = features.tocsr()
 
@@ -93,7 +93,7 @@ def _walk_on_threads(
         row_work, last = part * work / n_rows, inf
         if isinstance(trees, Forest):  # each task unpacks the trees again
             last = max(LAST_WALKS / row_work, 2 * trees.mean_nodes)
-        sizes = shrinking_tasks(n_rows, ceil(TASK_WALKS / row_work), last, n_threads)
+        sizes = shrinking_tasks(n_rows, ceil(TASK_WALKS / row_work), last, n_useful)
 
         def walk_rows(rows: slice) -> np.ndarray:
             return walk(trees, features[rows], None if so_far is None else so_far[rows])
