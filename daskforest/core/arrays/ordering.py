@@ -37,14 +37,14 @@ def first_equal(values: np.ndarray, value: float) -> int:
 @step
 def count_smaller(keys: np.ndarray, n: int, start: int, unit: int, out: np.ndarray) -> None:
     """For each of n keys, `start` and a `unit` for each smaller one, by comparing all pairs."""
-    one, none = np.int32(unit), np.int32(0)
+    one, none = np.int32(1), np.int32(0)  # so that a comparison's own mask does the counting
     for i in vectorised_int32(0, n):
-        ours, even = keys[i], broadcast(np.int32(start))
-        odd = where(ours > keys[0], np.int32(unit * (n & 1)), none)
+        ours, even = keys[i], broadcast(none)
+        odd = where(ours > keys[0], np.int32(n & 1), none)
         for other in range(U(n & 1), U(n), U(2)):
             even = even + where(ours > keys[other], one, none)
             odd = odd + where(ours > keys[other + U(1)], one, none)
-        out[i] = even + odd
+        out[i] = (even + odd) * np.int32(unit) + np.int32(start)
 
 
 def sorting_space(n: int) -> np.ndarray:

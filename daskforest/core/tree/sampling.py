@@ -18,6 +18,7 @@ import numpy as np
 
 from daskforest.core.arrays.buffers import uncleared
 from daskforest.core.arrays.ordering import count_bits
+from daskforest.core.arrays.vectors import to_int
 from daskforest.core.jit import kernel, step
 from daskforest.core.tree.seeds import ROLES, SAMPLE, U, derive, derive_seed, derive_seeds, uniform
 
@@ -288,7 +289,7 @@ def _draw_with_replacement(
             for done in range(0, n_draws, _TILE):
                 n = min(_TILE, n_draws - done)
                 for i in range(n):  # apart from the counting, this vectorises
-                    positions[U(i)] = first + int(uniform(stripe_seed, done + i) * length)
+                    positions[U(i)] = first + to_int(uniform(stripe_seed, done + i) * length)
                 n = n if is_inside else _keep_covered(stratum, positions[:n])
                 _count_positions(stratum, positions[:n], own)
 
