@@ -26,7 +26,8 @@ Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far 
 WALK_STEPS = 20  # trees on sparse columns are far deeper, and count for more
 THREAD_WALKS = 50_000  # less is done before another thread has started
 TASK_WALKS = 20_000_000  # a fraction of a second, so that progress shows and Ctrl-C is prompt
-LAST_WALKS = 1_500_000  # less is not worth sharing out again
+LAST_WALKS = 3_000_000  # less is not worth sharing out again
+LAST_ROWS_A_NODE = 8  # nor are fewer rows, since each task unpacks the trees anew
 
 
 def sum_values(trees: Forest, features: Any, so_far: np.ndarray | None) -> np.ndarray:
@@ -91,8 +92,8 @@ def _walk_on_threads(
     def walk_batch(trees: Any, features: Any, so_far: np.ndarray | None) -> np.ndarray:
         part = len(trees) / len(forest)
         row_work, last = part * work / n_rows, inf
-        if isinstance(trees, Forest):  # each task unpacks the trees again
-            last = max(LAST_WALKS / row_work, 2 * trees.mean_nodes)
+        if isinstance(trees, Forest):
+            last = max(LAST_WALKS / row_work, LAST_ROWS_A_NODE * trees.mean_nodes)
         sizes = shrinking_tasks(n_rows, ceil(TASK_WALKS / row_work), last, n_useful)
 
         def walk_rows(rows: slice) -> np.ndarray:
