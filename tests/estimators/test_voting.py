@@ -9,6 +9,7 @@ from sklearn.datasets import make_classification
 
 from daskforest import ExtraTreesClassifier, RandomForestClassifier
 from daskforest.core.tree import batch_predictor, voting
+from daskforest.core.tree.forest import Forest
 
 
 def noisy_table(n_classes, seed):
@@ -56,13 +57,28 @@ def test_a_forest_that_comes_in_batches_counts_the_votes_of_later_ones(rows_drop
     np.testing.assert_array_equal(labels, likeliest(model, X))
 
 
-def test_clear_rows_skip_many_trees_by_default():
+def test_clear_rows_skip_many_trees_by_default(monkeypatch):
     X, y = make_classification(20_000, 8, class_sep=2, random_state=0)
     model = RandomForestClassifier(100, random_state=0).fit(X[:2000], y[:2000])
-    votes = np.zeros((len(X), 2))
-    model.forest_.add_votes(X, votes, 100)
-    np.testing.assert_array_equal(votes.argmax(axis=1), likeliest(model, X))
-    assert 0.5 < votes.sum() / (100 * len(X)) < 0.75
+    expected, walks, add_votes = likeliest(model, X), [], Forest.add_votes
+
+    def counted(forest, rows, out, n_votes):
+        add_votes(forest, rows, out, n_votes)
+        walks.append(out.sum())  # each walk casts one vote
+
+    monkeypatch.setattr(Forest, "add_votes", counted)
+    np.testing.assert_array_equal(model.predict(X), expected)
+    assert 0.5 < sum(walks) / (100 * len(X)) < 0.75
+
+
+def test_close_rows_are_not_moved_again_and_again():
+    rng = np.random.default_rng(0)
+    X, y = rng.random((22_000, 8)), rng.integers(30, size=2000)
+    model = RandomForestClassifier(100, random_state=0).fit(X[:2000], y)
+    np.testing.assert_array_equal(model.predict(X[2000:]), likeliest(model, X[2000:]))
+    votes = np.zeros((20_000, 30))
+    model.forest_.add_votes(X[2000:], votes, 100)
+    assert len(set(votes.sum(axis=1).round())) <= 2  # rows drop out at one count at most
 
 
 def test_rows_that_stay_keep_their_missing_values_and_their_own_sums(rows_drop_out):
