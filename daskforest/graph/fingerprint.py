@@ -1,6 +1,5 @@
 """A hash of rows that depends on their values and order, but not on chunking or storage."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,6 @@ def _weigh_rows(table: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return sums
 
 
-@lru_cache(maxsize=4)
 def _column_factors(n_columns: int) -> np.ndarray:
     return _scramble(np.arange(1, n_columns + 1, dtype=np.uint64)) | np.uint64(1)
 
