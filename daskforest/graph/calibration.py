@@ -9,6 +9,7 @@ from daskforest.core.tree.sampling import Sampler, Sampling, mark_undrawn
 from daskforest.core.tree.seeds import U, derive
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
+from daskforest.graph.mapping import THREAD_WALKS
 from daskforest.graph.rows import Rows
 from daskforest.graph.runner import Runner
 from daskforest.graph.threads import map_evenly
@@ -17,7 +18,7 @@ from daskforest.storage.forest import StoredForest
 _COUNTS_AT_ONCE = 2**19
 # In rows x trees: what is done before a cluster's tasks would start, and what a thread is worth.
 _FEW_DRAWS = 2**21
-_THREAD_DRAWS, _THREAD_WALKS = 100_000, 50_000
+_THREAD_DRAWS = 100_000
 
 
 class UnseenRows(NamedTuple):
@@ -75,7 +76,7 @@ def unseen_means(runner: Runner, forest: Forest, X: Any, unseen: np.ndarray) -> 
 
     n_tasks = 1  # for stored trees, which each task would read again
     if not isinstance(forest, StoredForest):
-        n_tasks = unseen.size // _THREAD_WALKS
+        n_tasks = unseen.size // THREAD_WALKS
         walk(slice(0))  # builds the layout that the threads share
     map_evenly(walk, len(unseen), n_tasks, runner.n_jobs)
     return sums / unseen.sum(axis=1, keepdims=True, dtype=np.min_scalar_type(len(forest)))

@@ -17,7 +17,7 @@ from daskforest.graph.plan import shrinking_tasks
 from daskforest.graph.progress import Progress
 from daskforest.graph.sending import for_walking, kept_beside, kept_on_cluster, within_graph
 from daskforest.graph.tasks import share
-from daskforest.graph.threads import map_spans
+from daskforest.graph.threads import map_in_order, spans_between
 from daskforest.storage.forest import BATCH_BYTES, batches, size_of
 
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
@@ -107,7 +107,7 @@ def _walk_on_threads(
             return walk(trees, features, so_far)
         empty = walk_rows(slice(0))  # also builds the layout that the threads share
         result = np.empty((n_rows, *empty.shape[1:]), empty.dtype)
-        map_spans(fill, [*accumulate(sizes, initial=0)], n_threads, progress.advance)
+        map_in_order(fill, spans_between(accumulate(sizes, initial=0)), n_threads, progress.advance)
         return result
 
     with Progress(label, n_rows, "row") as progress:

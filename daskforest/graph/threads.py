@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from itertools import pairwise, starmap
@@ -27,19 +27,23 @@ def kept_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     _idle.pools = {key: pool}
 
 
-def map_spans[Result](
-    function: Callable[[slice], Result],
-    bounds: Sequence[int],
+def map_in_order[Item, Result](
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
     n_threads: int,
     on_result: Callable[[Result], None] = lambda _: None,
 ) -> list[Result]:
-    """`function` of each span between two bounds. They start in order."""
-    spans, results = list(starmap(slice, pairwise(bounds))), []
-    with kept_pool(n_threads) if min(n_threads, len(spans)) > 1 else nullcontext() as pool:
-        for result in (pool.map if pool else map)(function, spans):
+    """`function` of each item. They start in order."""
+    results = []
+    with kept_pool(n_threads) if min(n_threads, len(items)) > 1 else nullcontext() as pool:
+        for result in (pool.map if pool else map)(function, items):
             on_result(result)
             results.append(result)
     return results
+
+
+def spans_between(bounds: Iterable[int]) -> list[slice]:
+    return list(starmap(slice, pairwise(bounds)))
 
 
 def map_evenly[Result](
@@ -48,4 +52,4 @@ def map_evenly[Result](
     """`function` of a span of the items for each thread, or of fewer if `most_spans` says so."""
     n_threads = count_threads(n_jobs)
     n_spans = max(min(n_threads, most_spans, n_items), 1)
-    return map_spans(function, even_bounds(n_items, n_spans), n_threads)
+    return map_in_order(function, spans_between(even_bounds(n_items, n_spans)), n_threads)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from daskforest.graph.blocks import is_lazy
-from daskforest.graph.threads import map_spans
+from daskforest.graph.threads import map_in_order
 from daskforest.graph.workers import count_threads
 from daskforest.tables.columns import Column, arrow_column, pandas_column
 from daskforest.tables.rasters import Raster, is_raster
@@ -145,16 +145,16 @@ def as_matrix(table: Any) -> Any:
 
 
 def map_columns[Result](
-    function: Callable[[int, Column], Result], table: Any, n_jobs: int | None
+    function: Callable[[int, Column], Result], columns: list[Column], n_jobs: int | None
 ) -> list[Result]:
-    """`function(position, column)` for each column, on threads if the table is long."""
-    columns = _split_columns(table)  # here, since threads would fight over Python's objects
-    n_threads = count_threads(n_jobs) if table.shape[0] >= _THREADED_ROWS else 1
-    bounds = range(len(columns) + 1)
-    return map_spans(lambda one: function(one.start, columns[one.start]), bounds, n_threads)
+    """`function(position, column)` for each column, on threads if they are long. They are split
+    off beforehand, since threads would fight over Python's objects."""
+    is_long = any(len(column) >= _THREADED_ROWS for column in columns[:1])
+    n_threads = count_threads(n_jobs) if is_long else 1
+    return map_in_order(lambda at: function(at, columns[at]), range(len(columns)), n_threads)
 
 
-def _split_columns(table: Any) -> list[Column]:
+def split_columns(table: Any) -> list[Column]:
     if isinstance(table, pa.Table):
         return list(map(arrow_column, table.columns, table.column_names, strict=True))
     if isinstance(table, pd.DataFrame):

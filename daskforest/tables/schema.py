@@ -193,17 +193,11 @@ class Schema:
             return _float_matrix(containers.as_matrix(table))
         if sp.issparse(table):
             raise ValueError("X is sparse, but the model was fitted on categories or times.")
-        n_unseen = {}
-
-        def encode(at: int, column: Column) -> np.ndarray:
-            feature = self.encode_column(at, column)
-            if warn_of_unseen and len(self.categories.get(at, ())):
-                n_unseen[at] = count_present(column) - count_present(feature)
-            return feature
-
-        features = containers.map_columns(encode, table, n_jobs)
-        for at in sorted(n_unseen):
-            if 2 * n_unseen[at] > len(features[at]):
+        columns = containers.split_columns(table)
+        features = containers.map_columns(self.encode_column, columns, n_jobs)
+        for at, known in self.categories.items() if warn_of_unseen else ():
+            n_unseen = count_present(columns[at]) - count_present(features[at])
+            if len(known) and 2 * n_unseen > len(features[at]):
                 _warn(
                     f"In column {self.label(at)}, most rows hold categories that the model did not "
                     "learn, which count as missing. Check that they are spelled as in training."

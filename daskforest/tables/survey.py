@@ -61,8 +61,9 @@ def survey_columns(block: Any, counted: Collection[int] = (), n_jobs: int | None
         raise ValueError("A sparse X cannot have categorical features. Pass it as a dense table.")
     if not counted and containers.is_numeric(block) and not _may_have_blank_column(block):
         return {}
+    columns = containers.split_columns(block)
     sightings = containers.map_columns(
-        lambda at, column: _survey_column(column, at in counted), block, n_jobs
+        lambda at, column: _survey_column(column, at in counted), columns, n_jobs
     )
     return {at: sighting for at, sighting in enumerate(sightings) if sighting is not _NUMBERS}
 

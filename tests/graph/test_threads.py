@@ -15,7 +15,7 @@ from daskforest.core.tree.table import TableShape
 from daskforest.graph.plan import shrinking_tasks, tree_task_bounds
 from daskforest.graph.runner import run_on_threads
 from daskforest.graph.tasks import share, tasks
-from daskforest.graph.threads import map_evenly, map_spans
+from daskforest.graph.threads import map_evenly, map_in_order, spans_between
 from daskforest.graph.workers import Capacity
 
 
@@ -75,7 +75,7 @@ def test_a_forked_child_starts_threads_of_its_own():
 @pytest.mark.parametrize("n_threads", [1, 3])
 def test_spans_are_reported_and_returned_in_order(n_threads):
     seen = []
-    found = map_spans(lambda span: "abcdef"[span], [0, 3, 5, 6], n_threads, seen.append)
+    found = map_in_order("abcdef".__getitem__, spans_between([0, 3, 5, 6]), n_threads, seen.append)
     assert found == seen == ["abc", "de", "f"]
 
 
@@ -98,7 +98,7 @@ def test_spans_that_have_not_started_are_dropped_on_an_interrupt():
 
     ours = both_threads()
     with pytest.raises(KeyboardInterrupt):
-        map_spans(work, range(100), 2, interrupt)
+        map_in_order(work, spans_between(range(100)), 2, interrupt)
     may_end.set()
     for thread in ours:
         thread.join(60)
