@@ -65,10 +65,11 @@ class Grower:
         self.max_rows: int = max_rows
         self._sample_space = sample_space(0)
         criterion: Any = recipe.criterion.create(settings, shape.n_outputs, max_rows)
+        search = recipe.search.create(criterion, max_rows, shape.n_rows > SMALL_TABLE)
         parts = Parts(
             criterion,
             recipe.splitter,
-            cast(HistogramSearch, recipe.search.create(criterion, max_rows)),
+            cast(HistogramSearch, search),
             recipe.leaves.create(shape.n_outputs),
             feature_space(shape, recipe.splitter.is_ranked, max_rows),
             BestSplit.create(),

@@ -18,7 +18,7 @@ import numpy as np
 
 from daskforest.core.arrays.buffers import uncleared
 from daskforest.core.arrays.ordering import count_bits
-from daskforest.core.arrays.vectors import to_int
+from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import kernel, step
 from daskforest.core.tree.seeds import ROLES, SAMPLE, U, derive, derive_seed, derive_seeds, uniform
 
@@ -279,19 +279,28 @@ def _draw_with_replacement(
 ) -> None:
     width = (stratum.size - 1) // len(stripes) + 1
     for tree in range(len(seeds)):
-        seed = derive(seeds[tree], SAMPLE)
+        seed, own = derive(seeds[tree], SAMPLE), counts[tree]
         _share_among_stripes(seed, stratum, width, stripes)
         for stripe in range(stratum.start // width, (stratum.stop - 1) // width + 1):
             stripe_seed, first = derive(seed, 2 * stripe + 1), stripe * width
             length = min(width, stratum.size - first)
-            own, n_draws = counts[tree], stripes[stripe]
             is_inside = stratum.start <= first and first + length <= stratum.stop
-            for done in range(0, n_draws, _TILE):
-                n = min(_TILE, n_draws - done)
-                for i in range(n):  # apart from the counting, this vectorises
-                    positions[U(i)] = first + to_int(uniform(stripe_seed, done + i) * length)
-                n = n if is_inside else _keep_covered(stratum, positions[:n])
-                _count_positions(stratum, positions[:n], own)
+            if is_inside and not len(stratum.ends) and not len(stratum.rows):  # the usual case
+                ours = window(own, first - stratum.start, length)
+                for draw in range(stripes[stripe]):
+                    ours[U(_place_in(stripe_seed, draw, length))] += 1
+                continue
+            for done in range(0, stripes[stripe], _TILE):  # short loops overlap their lookups
+                n = min(_TILE, stripes[stripe] - done)
+                for i in range(n):
+                    positions[U(i)] = first + _place_in(stripe_seed, done + i, length)
+                for i in range(n if is_inside else _keep_covered(stratum, positions[:n])):
+                    own[_row_of(stratum, _member_at(stratum, positions[i]))] += 1
+
+
+@step
+def _place_in(stripe_seed: np.uint64, draw: int, length: int) -> int:
+    return int(uniform(stripe_seed, draw) * length)
 
 
 @step
@@ -301,16 +310,6 @@ def _keep_covered(stratum: _Stratum, positions: np.ndarray) -> int:
         positions[U(n)] = position = positions[i]
         n += int((stratum.start <= position) & (position < stratum.stop))
     return n
-
-
-@step
-def _count_positions(stratum: _Stratum, positions: np.ndarray, counts: np.ndarray) -> None:
-    if len(stratum.ends) or len(stratum.rows):
-        for i in range(len(positions)):
-            counts[_row_of(stratum, _member_at(stratum, positions[i]))] += 1
-    else:  # the usual case, with nothing to look up
-        for i in range(len(positions)):
-            counts[U(positions[i] - stratum.start)] += 1
 
 
 @kernel

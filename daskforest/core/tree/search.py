@@ -54,7 +54,7 @@ U = np.uint64
 _TINY_NODE = 2 * LANES  # rows, for which comparing all pairs beats a histogram
 _SMALL_NODE = 64  # rows, for which a bin each beats bounds
 _CACHED_BINS = 512  # for one feature, in a node that is searched in one go
-MAX_BINS = 4096
+_MOST_BINS = 4096  # in a large one, where an open bin costs a pass over the table
 _FEWEST_BINS = 16  # which is room for a tiny node's rows too
 _ROWS_AT_ONCE = 256  # of open bins
 _BY_ROW = BY_ORDER - 1  # in place of a shift: see `sum_all_pairs`
@@ -140,9 +140,10 @@ class HistogramSearch(_Arrays):
     adds_up_blocks = True  # so a large node need not be in one place
 
     @classmethod
-    def create(cls, criterion: SumCriterion, n_rows: int) -> Self:
+    def create(cls, criterion: SumCriterion, n_rows: int, has_large_nodes: bool) -> Self:
         n_statistics = len(criterion.totals) + 3
-        max_bins = int(np.clip(2**17 // n_statistics, _FEWEST_BINS, MAX_BINS))
+        wanted = _MOST_BINS if has_large_nodes else _CACHED_BINS
+        max_bins = min(wanted, max(2**17 // n_statistics, _FEWEST_BINS))
         n_bins = 2 * BATCH * (max_bins + 3) + 1
         n_at_once = min(_ROWS_AT_ONCE, 2 * max_bins)
         return cls(

@@ -160,7 +160,7 @@ class SortedSearch(_SearchArrays):
     adds_up_blocks = False
 
     @classmethod
-    def create(cls, criterion: AbsoluteError, n_rows: int) -> Self:
+    def create(cls, criterion: AbsoluteError, n_rows: int, has_large_nodes: bool) -> Self:
         return cls(
             buffer(n_rows, dtype=np.int64),
             buffer(n_rows, dtype=np.int64),
