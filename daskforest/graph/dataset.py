@@ -92,7 +92,7 @@ class Dataset:
     @cached_property
     def survey(self) -> Survey:
         if self.whole is not None:
-            return self.whole.survey()
+            return self.whole.survey(self.runner.n_jobs)
         return join_surveys(self._block_surveys)
 
     @cached_property

@@ -4,24 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from daskforest.core.arrays.hashing import weigh_cells
+from daskforest.core.arrays.hashing import add_up_rows, scramble, weigh_cells
 from daskforest.graph.blocks import is_sparse
+from daskforest.graph.threads import map_evenly
 
-TILE_CELLS = 1 << 15  # stays in cache
+TILE_CELLS = 1 << 16  # stays in cache
+THREAD_CELLS = 1 << 19  # fewer are hashed before another thread has started
 
 
-def hash_rows(table: Any, first_row: int) -> int:
+def hash_rows(table: Any, first_row: int, n_jobs: int | None = 1) -> int:
     """The hashes of a table's blocks add up, modulo 2**64, to the hash of the whole."""
     if is_sparse(table):
         table = table.tocsr()
         cells = _weigh_rows(table.data[:, None], np.ones(1, np.uint64))
         cells *= _column_factors(table.shape[1])[table.indices]
-        rows = np.diff(np.append(np.uint64(0), np.cumsum(cells))[table.indptr])
-    else:
-        table = table.reshape(len(table), -1)
-        rows = _weigh_rows(table, _column_factors(table.shape[1]))
-    positions = np.arange(first_row, first_row + len(rows), dtype=np.uint64)
-    return int(_scramble(rows + _scramble(positions)).sum())
+        sums = np.diff(np.append(np.uint64(0), np.cumsum(cells))[table.indptr])
+        return int(add_up_rows(sums, first_row))
+    table = table.reshape(len(table), -1)
+    factors = _column_factors(table.shape[1])
+
+    def hash_span(rows: slice) -> int:
+        return int(add_up_rows(_weigh_rows(table[rows], factors), first_row + rows.start))
+
+    return sum(map_evenly(hash_span, len(table), table.size // THREAD_CELLS, n_jobs)) % 2**64
 
 
 def _weigh_rows(table: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -35,11 +40,4 @@ def _weigh_rows(table: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 
 def _column_factors(n_columns: int) -> np.ndarray:
-    return _scramble(np.arange(1, n_columns + 1, dtype=np.uint64)) | np.uint64(1)
-
-
-def _scramble(bits: np.ndarray) -> np.ndarray:
-    for _ in range(2):
-        bits = bits * np.uint64(0x9E3779B97F4A7C15)
-        bits ^= bits >> np.uint64(31)
-    return bits
+    return scramble(np.arange(1, n_columns + 1, dtype=np.uint64)) | np.uint64(1)

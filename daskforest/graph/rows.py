@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -97,7 +98,8 @@ class Rows:
     def sampler(self, sampling: Sampling, offset: Offset) -> Sampler:
         return Sampler(sampling, self.population(offset))
 
-    def survey(self) -> Survey:
+    def survey(self, n_jobs: int | None = 1) -> Survey:
+        hash_of = partial(hash_rows, first_row=self.first_row, n_jobs=n_jobs)
         return Survey(
             self.__sizeof__(),
             self.y.shape[1],
@@ -105,7 +107,7 @@ class Rows:
             self.weights is not None,
             1.0 if self.weights is None else float(self.weights.max()),
             0 if self.groups is None else int(self.groups.max()) + 1,
-            tuple(None if t is None else hash_rows(t, self.first_row) for t in self.tables()),
+            tuple(None if table is None else hash_of(table) for table in self.tables()),
             np.maximum(self.y.max(axis=0), -self.y.min(axis=0)),
         )
 

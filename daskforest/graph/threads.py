@@ -50,6 +50,8 @@ def map_evenly[Result](
     function: Callable[[slice], Result], n_items: int, most_spans: int, n_jobs: int | None
 ) -> list[Result]:
     """`function` of a span of the items for each thread, or of fewer if `most_spans` says so."""
+    if min(most_spans, n_items) <= 1:
+        return [function(slice(0, n_items))]
     n_threads = count_threads(n_jobs)
-    n_spans = max(min(n_threads, most_spans, n_items), 1)
-    return map_in_order(function, spans_between(even_bounds(n_items, n_spans)), n_threads)
+    bounds = even_bounds(n_items, min(n_threads, most_spans, n_items))
+    return map_in_order(function, spans_between(bounds), n_threads)

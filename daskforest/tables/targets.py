@@ -15,6 +15,8 @@ from daskforest.tables.containers import column_labels, count_columns, is_frame
 
 LARGEST_TARGET = 1e150  # its square is still finite
 _CODED = pd.StringDtype | pd.CategoricalDtype
+_QUICKER_IN_PANDAS = object, np.int32, np.int64  # whose distinct values NumPy finds slowly
+_NUMBERS = "integer", "floating", "mixed-integer-float", "boolean"
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,11 +178,9 @@ def survey_labels(block: Any) -> list[np.ndarray]:
 
 def distinct(values: np.ndarray, name: str) -> np.ndarray:
     """The sorted distinct values, none of which may be missing."""
-    found = pd.unique(values) if values.dtype == object else np.unique(values)
+    found = pd.unique(values) if values.dtype in _QUICKER_IN_PANDAS else np.unique(values)
     _refuse_missing(found, name)
-    if found.dtype != object:
-        return found
-    if pd.api.types.infer_dtype(found) in ("integer", "floating", "mixed-integer-float", "boolean"):
+    if found.dtype == object and pd.api.types.infer_dtype(found) in _NUMBERS:
         found = np.array(found.tolist())
     try:
         return np.sort(found)

@@ -1,5 +1,7 @@
 """Small, awkward, seeded problems for the grower."""
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse
 
@@ -18,6 +20,7 @@ from daskforest.core.tree.sampling import (
 )
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import TableShape
+from daskforest.graph.threads import map_evenly
 
 CRITERIA = ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
 
@@ -76,7 +79,7 @@ def grow_together(X, y, settings, sampler, seeds, max_rows=None, transposed=Fals
         columns = join_columns([ranks])
     block = Block(*columns, category_codes(X, settings), recipe.criterion.encode(y, settings))
     if transposed:
-        block = block.with_transpose(settings)
+        block = block.with_transpose(settings, partial(map_evenly, most_spans=3, n_jobs=3))
         assert block.by_column or block.by_row, "the table is too small to be copied"
     return fit_trees(Grower(recipe, max_rows), block, sampler, values, seeds)
 

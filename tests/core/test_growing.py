@@ -270,7 +270,7 @@ def test_leftovers_in_working_space_open_no_bin(monkeypatch):
 
 
 def test_a_lone_row_with_no_stride_is_not_copied_by_column():
-    assert copy_by_column(np.ones(3)[None], None) is None
+    assert copy_by_column(np.ones(3)[None], None, map_spans=None) is None
 
 
 @pytest.mark.parametrize("options", [{}, {"max_depth": 1}, {"ccp_alpha": 1e-9}])

@@ -13,6 +13,7 @@ import scipy.sparse
 from daskforest import RandomForestClassifier, RandomForestRegressor
 from daskforest.graph.blocks import Blocks
 from daskforest.graph.dataset import Dataset
+from daskforest.graph.fingerprint import hash_rows
 from daskforest.graph.runner import Runner
 
 
@@ -171,3 +172,9 @@ def test_the_fingerprint_sees_values_and_order_but_not_storage(table):
 def test_the_fingerprint_is_the_one_in_saved_models():
     X = np.array([[1.5, np.nan], [-0.0, 3], [2, -1e30]], np.float32)
     assert fingerprint(X) == "5d972cd43ed3962d"
+
+
+def test_threads_share_the_hashing_of_a_long_table(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    monkeypatch.setattr("daskforest.graph.fingerprint.THREAD_CELLS", 100)
+    assert hash_rows(X, 5, n_jobs=7) == hash_rows(X, 5) != hash_rows(X, 4)

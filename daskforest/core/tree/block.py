@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.jit import read_only
-from daskforest.core.tree.by_column import ByColumn, copy_by_column
+from daskforest.core.tree.by_column import ByColumn, MapSpans, copy_by_column
 from daskforest.core.tree.by_row import ByRow, copy_by_row
 from daskforest.core.tree.categories import CategoryOrders, Orders, flatten_orders
 from daskforest.core.tree.settings import TreeSettings
@@ -45,10 +45,10 @@ class Block:
         flat = flatten_orders(orders, self.codes, settings, is_ranked=self.fields is not None)
         return BlockView(self._table(), flat, read_only(self.y))
 
-    def with_transpose(self, settings: TreeSettings) -> Block:
+    def with_transpose(self, settings: TreeSettings, map_spans: MapSpans) -> Block:
         if not isinstance(self.X, np.ndarray):
             return replace(self, by_row=copy_by_row(self.X, settings.max_features))
-        return replace(self, by_column=copy_by_column(self.X, self.fields))
+        return replace(self, by_column=copy_by_column(self.X, self.fields, map_spans))
 
     def take(self, rows: np.ndarray) -> Block:
         X = self.X.take(rows, axis=0) if isinstance(self.X, np.ndarray) else self.X[rows]

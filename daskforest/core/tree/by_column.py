@@ -4,7 +4,8 @@ A small node's rows stay in cache for all its descendants. A large node's do not
 whole rows from memory for the few features that it draws.
 """
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +18,9 @@ _MOST_BYTES = 2**27  # of a table that is copied
 _SPARSEST = 16  # table rows for each of a node's, beyond which its cells share few cache lines
 _TILE = 256  # rows
 _NEVER = 2**62
+
+# Calls a function on spans that together cover so many rows, perhaps on several threads.
+type MapSpans = Callable[[Callable[[slice], None], int], Any]
 
 
 class ByColumn(NamedTuple):
@@ -34,12 +38,14 @@ class ByColumn(NamedTuple):
         return cls.of(np.empty(0, dtype), np.empty(0, np.int64), _NEVER)
 
 
-def copy_by_column(X: np.ndarray, fields: np.ndarray | None) -> ByColumn | None:
+def copy_by_column(
+    X: np.ndarray, fields: np.ndarray | None, map_spans: MapSpans
+) -> ByColumn | None:
     """Of rows of values, or of packed ranks and their `fields`."""
     cached_rows = _CACHED_BYTES // X[0].nbytes
     if len(X) <= cached_rows or X.nbytes > _MOST_BYTES:
         return None
-    cells, starts = _copy_values(X) if fields is None else _copy_ranks(X, fields)
+    cells, starts = _copy_values(X) if fields is None else _copy_ranks(X, fields, map_spans)
     return ByColumn.of(cells, starts, max(len(X) // _SPARSEST, cached_rows // 4))
 
 
@@ -50,12 +56,19 @@ def _copy_values(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return columns.ravel(), np.arange(0, X.size, len(X), dtype=np.int64)
 
 
-def _copy_ranks(packed: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _copy_ranks(
+    packed: np.ndarray, fields: np.ndarray, map_spans: MapSpans
+) -> tuple[np.ndarray, np.ndarray]:
     widths = np.bitwise_count(fields["mask"]).astype(np.int64) // 8
     sizes = widths + (widths == 3)
     lengths = len(packed) * sizes + 3 & -4  # so that every column is aligned
     starts, cells = lengths.cumsum() - lengths, np.zeros(lengths.sum(), np.uint8)
-    _transpose_bytes(read_only(packed), np.c_[fields["offset"], widths, starts, sizes], cells)
+
+    def copy_span(rows: slice) -> None:
+        columns = np.c_[fields["offset"], widths, starts + rows.start * sizes, sizes]
+        _transpose_bytes(read_only(packed[rows]), columns, cells)
+
+    map_spans(copy_span, len(packed))
     return cells, starts // sizes
 
 
