@@ -36,8 +36,8 @@ U = np.uint64  # for indexes: Numba checks signed ones for wrap-around
 # would save passes over the table, but a thread's working space takes about 100 bytes a row.
 MAX_ROWS, MAX_SHARE = 2**17, 1 / 6
 SMALL_TABLE = 300_000  # rows, for which that space is too little to be worth saving
-BATCH_ROWS = 2**19  # small trees grow several to a call, since Python holds the GIL in between
-_OUTPUT_BATCH = 2**16  # leaves or values that are worth the cost of taking them out
+BATCH_ROWS = 2**18  # small trees grow several to a call, since Python holds the GIL in between
+_OUTPUT_BATCH = 2**15  # leaves or values that are worth the cost of taking them out
 _OUTPUT_TREES = 32  # or as many trees of a leaf a row, so that a tiny table needs little room
 
 
