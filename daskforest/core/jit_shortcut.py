@@ -8,7 +8,8 @@ That takes Numba's internals. Other versions get the same results through its pu
 import operator
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -57,7 +58,8 @@ def pipelines() -> Pipelines:
             codegen = self.state.targetctx.codegen()
             self.state.library = KernelLibrary(codegen, function.__qualname__)
             self.state.library.enable_object_caching()
-            return super().compile_extra(function)
+            with _types_remembered():
+                return super().compile_extra(function)
 
     class StepCompiler(compiler):
         def compile_extra(self, function: FunctionType) -> Any:
@@ -73,6 +75,33 @@ def pipelines() -> Pipelines:
             return result._replace(entry_point=handle)
 
     return Pipelines({"pipeline_class": StepCompiler}, {"pipeline_class": KernelCompiler})
+
+
+@contextmanager
+def _types_remembered() -> Iterator[None]:
+    """Numba resolves each call and attribute anew in every round of inference, and to lower it.
+
+    Its compiler lock is held meanwhile, so no other program's code meets these patches.
+    """
+    from unittest.mock import patch
+
+    from numba.core.types import BaseFunction, BoundFunction
+    from numba.core.typing import BaseContext
+
+    with (
+        patch.object(BaseFunction, "get_call_type", _remembering(BaseFunction.get_call_type)),
+        patch.object(BoundFunction, "get_call_type", _remembering(BoundFunction.get_call_type)),
+        patch.object(BaseContext, "resolve_getattr", cache(BaseContext.resolve_getattr)),
+    ):
+        yield
+
+
+def _remembering(get_call_type: Callable) -> Callable:
+    @cache
+    def resolve(function: Any, context: Any, args: tuple, kws: tuple) -> Any:
+        return get_call_type(function, context, args, dict(kws))
+
+    return lambda self, context, args, kws: resolve(self, context, (*args,), (*dict(kws).items(),))
 
 
 @cache

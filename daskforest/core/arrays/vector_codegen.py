@@ -143,8 +143,8 @@ class Code:
 
     def pointer(self, number: int, index: Any, to: Any) -> Any:
         """To an element of an array argument, whose last axis must be contiguous."""
-        array = self.context.make_array(self.kinds[number])
-        data = array(self.context, self.builder, self.args[number]).data
+        model = self.context.data_model_manager[self.kinds[number]]
+        data = model.get(self.builder, self.args[number], "data")
         return self.builder.bitcast(self.builder.gep(data, [index]), to.as_pointer())
 
     def load(self, number: int, index: Any, kind: Any) -> Any:
