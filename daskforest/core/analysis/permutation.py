@@ -157,7 +157,7 @@ def _add_increases(
                     donor = row + turn - n_rows * (row + turn >= n_rows)
                     walks[ROWS, U(n)], walks[LINKS, U(n)] = row, walker.tested[1, place]
                     n += _copy_cells(borrowed, U(donor), columns, tile, U(row))
-                descend(walker.tree.splits, tile.cells, walks, n)
+                descend(walker.tree, tile.cells, walks, n)
                 increase = 0.0
                 for place in range(n):
                     changed = U(walks[DONE_ROWS, place])
@@ -173,7 +173,7 @@ def _trace_paths(walker: _Walker, tile: _Tile, start: int, stop: int) -> None:
     walks = walker.walks
     for place in range(stop - start):
         walks[ROWS, place], walks[LINKS, place] = start + place, ROOT_LINK
-    descend(walker.tree.splits, tile.cells, walks, stop - start)
+    descend(walker.tree, tile.cells, walks, stop - start)
     for place in range(stop - start):
         row, node = U(walks[DONE_ROWS, place]), np.int64(~walks[DONE_LINKS, place])
         tile.error[row] = _squared_error(walker, node, tile.truth, row)

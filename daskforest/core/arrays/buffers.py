@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,8 +29,7 @@ def buffer(*shape: int, dtype: DTypeLike) -> np.ndarray:
     # that, and clear every page of a large one or ask for huge ones.
     is_small = size < 2**18
     memory = bytearray(size + 64) if is_small else mmap.mmap(-1, size + 64, access=mmap.ACCESS_COPY)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64
-    return np.ndarray(shape, dtype, memory, start)
+    return _aligned(shape, dtype, memory)
 
 
 def scratch(*shape: int, dtype: DTypeLike) -> np.ndarray:
@@ -49,6 +49,17 @@ def uncleared(lengths: Sequence[int], dtypes: Sequence[DTypeLike]) -> list[np.nd
     sizes = [length * np.dtype(dtype).itemsize + 63 & -64 for length, dtype in pairs]
     memory, starts = _recycled(sum(sizes)), accumulate(sizes[:-1], initial=0)
     return [np.ndarray(*pair, memory, at) for pair, at in zip(pairs, starts, strict=True)]
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """As `np.empty`, starting a cache line. For a brief call it is quicker than recycled pages."""
+    octets = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return _aligned(shape, dtype, octets)
+
+
+def _aligned(shape: tuple[int, ...], dtype: DTypeLike, memory: Any) -> np.ndarray:
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64
+    return np.ndarray(shape, dtype, memory, start)
 
 
 def _recycled(size: int) -> np.ndarray:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskforest.core.arrays.buffers import aligned_empty
 from daskforest.core.arrays.moving import fetch, take
 from daskforest.core.arrays.ordering import list_positive
 from daskforest.core.arrays.vectors import vectorised_int32, where
 from daskforest.core.jit import Index, kernel, step, subroutine
-from daskforest.core.tree.batches import ROUND, Batch, aligned_empty, as_batch, sent_left
+from daskforest.core.tree.batches import ROUND, Batch, as_batch, sent_left
 from daskforest.core.tree.layout import Layout
 from daskforest.core.tree.routing import category_position, goes_left
 from daskforest.core.tree.simd import append, take_splits
@@ -31,6 +32,7 @@ from daskforest.core.tree.voting import drop_decided, is_time_to_count
 
 U = np.uint64
 GROUP = 512  # rows that step together
+OUT_OF_BAG = 0.37  # about the share of rows that a mask picks
 _SAMPLE = 256  # rows that show which splits are busy
 _BUSY = 16  # of them, since a step costs as much as many tests of a split
 _MOST_BUSY = 4096
@@ -44,11 +46,11 @@ _GROUPS_A_SAMPLE = 32  # rows may be sorted, so the busy splits can change
 
 # The lists in `walks`: rows on their way, and rows at their leaves.
 ROWS, LINKS, DONE_ROWS, DONE_LINKS = range(4)
-_CELLS, _LEFT, _RIGHT, _THRESHOLDS = range(4, 8)  # what a step has found
+_CELLS, _LEFT, _RIGHT = range(4, 7)  # what a step has found
 
 
 def space_for_walks() -> np.ndarray:
-    return aligned_empty((8, 2 * (GROUP + ROUND) + 16), np.int32)  # twice as long, for float64
+    return aligned_empty((7, GROUP + ROUND + 16), np.int32)
 
 
 class _Wanted(NamedTuple):
@@ -82,11 +84,19 @@ def walk_batch(
     _walk_trees(layout, as_batch(layout, X), wanted, tile, space_for_walks())
 
 
-def best_batch_rows(layout: Layout, mean_nodes: float, row_bytes: int) -> int:
+def best_batch_rows(
+    layout: Layout, mean_nodes: float, n_columns: int, dtype: np.dtype, width: int
+) -> int:
     """More rows share the cost of unpacking a tree, and fewer stay in faster caches."""
+    row_bytes = _row_bytes(n_columns, dtype, width)
     for_nodes = int(mean_nodes * min(_BYTES_A_NODE / row_bytes, 1))
     n_bytes = _BATCH_BYTES if _trees_a_tile(layout) == 1 else _TILED_BATCH_BYTES
     return max(n_bytes // row_bytes, for_nodes, 2 * GROUP)
+
+
+def _row_bytes(n_columns: int, dtype: np.dtype, width: int) -> int:
+    """Of its cells and its sums."""
+    return n_columns * dtype.itemsize + 8 * width
 
 
 def _trees_a_tile(layout: Layout) -> int:
@@ -97,8 +107,8 @@ def _trees_a_tile(layout: Layout) -> int:
 
 
 def _choose_tile(layout: Layout, X: np.ndarray, sums: np.ndarray) -> _Tile:
-    row_bytes = len(layout.features) * X.itemsize + sums.itemsize * sums.shape[1]
-    n_rows = GROUP * max(_TILE_BYTES // (GROUP * max(row_bytes, 1)), 1)
+    row_bytes = _row_bytes(len(layout.features), X.dtype, sums.shape[1])
+    n_rows = GROUP * max(_TILE_BYTES // (GROUP * row_bytes), 1)
     n_trees = _trees_a_tile(layout) if len(X) > 2 * n_rows else 1
     busy = np.empty((n_trees, 2 * _MOST_BUSY), np.int32)
     trees = space_for_tree(layout, X.dtype, n_trees)
@@ -146,7 +156,7 @@ def _walk_group(
         for column in range(len(batch.offsets)):
             fetch(cells, batch.offsets[column, 0], n)
     if start % (_GROUPS_A_SAMPLE * GROUP) == 0 and n >= 2 * _SAMPLE:
-        least = 3 * _BUSY if len(wanted.mask) else _BUSY  # about a third of the rows are out of bag
+        least = int(_BUSY / OUT_OF_BAG) if len(wanted.mask) else _BUSY
         tile.n_busy[place] = _find_busy(tree.splits, cells, links[:_SAMPLE], least, busy)
     root = tree.splits[0].children[1]
     for row in range(len(links)):
@@ -154,7 +164,7 @@ def _walk_group(
     _pass_busy(tree.splits, cells, links, busy[: tile.n_busy[place]])
     if len(wanted.mask):
         n = _keep_picked(wanted.mask[number, start : start + n], walks)
-    descend(tree.splits, cells, walks, n)
+    descend(tree, cells, walks, n)
     rows, ends = walks[DONE_ROWS, :n], walks[DONE_LINKS]
     if n and batch.rows[start + n - 1] >= start + n:  # some rows before have dropped out
         take(batch.rows[start:], rows, n, rows)
@@ -232,11 +242,10 @@ def _keep_picked(picks: np.ndarray, walks: np.ndarray) -> int:
 
 
 @subroutine
-def descend(splits: np.ndarray, cells: np.ndarray, walks: np.ndarray, n_walks: int) -> None:
+def descend(tree: Unpacked, cells: np.ndarray, walks: np.ndarray, n_walks: int) -> None:
     """Take the first walks to their leaves, and list them as done, in any order."""
     rows, links, cell = walks[ROWS], walks[LINKS], walks[_CELLS]
-    left, right = walks[_LEFT], walks[_RIGHT]
-    threshold = walks[_THRESHOLDS].view(cells.dtype)
+    left, right, threshold = walks[_LEFT], walks[_RIGHT], tree.thresholds
     n = n_walks
     while n:
         n = _set_aside_done(walks, n, n_walks - n)
@@ -244,7 +253,7 @@ def descend(splits: np.ndarray, cells: np.ndarray, walks: np.ndarray, n_walks: i
             rows[i], links[i] = 0, ROOT_LINK
         # Two short loops overlap more cache misses than one that reads both splits and cells.
         for i in vectorised_int32(0, n):
-            threshold[i], offset, left[i], right[i] = take_splits(splits, links[i])
+            threshold[i], offset, left[i], right[i] = take_splits(tree.splits, links[i])
             cell[i] = rows[i] + offset
         for i in vectorised_int32(0, n):
             links[i] = where(goes_left(cells[cell[i]], threshold[i], False), left[i], right[i])

@@ -1,11 +1,11 @@
 """Copying rows into the columns that `batch_predictor` reads."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from daskforest.core.arrays.buffers import aligned_empty
 from daskforest.core.arrays.moving import fetch, take, take_many
 from daskforest.core.arrays.vectors import maximum, window
 from daskforest.core.jit import kernel, step, subroutine
@@ -59,7 +59,7 @@ def keep_rows(batch: Batch, n: int) -> None:
     for column in range(len(batch.codes.places), len(batch.offsets)):
         for twin in range(1 + (batch.offsets[column, 0] != batch.offsets[column, 1])):
             cells = batch.cells[batch.offsets[column, twin] :]
-            take(cells, batch.kept, n, cells)
+            take_many(cells, 0, batch.kept[:n], cells)
 
 
 @kernel
@@ -76,14 +76,6 @@ def _list_codes(codes: Codes, latest: np.ndarray) -> None:
                 n += 1
             codes.places[column, row] = latest[bucket]
         codes.counts[column] = n
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array that starts a cache line, so that no vector lies across two."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    octets = np.empty(n_bytes + 64, np.uint8)
-    start = -octets.ctypes.data % 64
-    return octets[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 def column_offsets(has_twin: np.ndarray, stride: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.tree.batch_predictor import best_batch_rows, walk_batch
+from daskforest.core.tree.batch_predictor import OUT_OF_BAG, best_batch_rows, walk_batch
 from daskforest.core.tree.layout import Layout, lay_out
 from daskforest.core.tree.predictor import walk_rows
 from daskforest.core.tree.sparse_predictor import walk_sparse
@@ -20,7 +20,6 @@ _FEW_ROWS, _SPARSE_ROWS = 32, 2**15
 _STEP_IN_PLACE, _STEP_IN_BATCH = 4.5, 0.8
 _COPY_CELL, _UNPACK_NODE, _START_TREE, _START_BATCH = 0.8, 0.9, 1000, 40_000
 _SPARSE_NODE, _SPARSE_ENTRY = 5, 0.6
-_OUT_OF_BAG = 0.37  # about the share of rows that a mask picks
 
 
 class _Prepared(NamedTuple):
@@ -126,7 +125,7 @@ class Forest:
             X = X.astype(np.float64)
         if not isinstance(X, np.ndarray):
             X = X.tocsr()
-        walk, most_rows = self._choose_walk(prepared, X, 1 if mask is None else _OUT_OF_BAG)
+        walk, most_rows = self._choose_walk(prepared, X, 1 if mask is None else OUT_OF_BAG)
         if walk is walk_batch:
             walk = partial(walk_batch, n_votes=n_votes)
         size = math.ceil(X.shape[0] / math.ceil(X.shape[0] / most_rows))
@@ -146,8 +145,7 @@ class Forest:
         in_place = walk_rows, 1 + _CACHED_CELLS // n_columns
         if X.shape[0] < _FEW_ROWS:
             return in_place
-        row_bytes = n_columns * X.dtype.itemsize + 8 * self.width
-        batch_rows = best_batch_rows(layout, prepared.mean_nodes, row_bytes)
+        batch_rows = best_batch_rows(layout, prepared.mean_nodes, n_columns, X.dtype, self.width)
         batch_rows = min(batch_rows, 1 + _MOST_CELLS // n_columns)
         # The costs are for one row in one tree.
         costs = {in_place: _STEP_IN_PLACE * self.mean_depth * share}

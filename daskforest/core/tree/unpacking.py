@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskforest.core.arrays.buffers import PADDING
-from daskforest.core.arrays.vectors import total, vectorised_int32, where, within
+from daskforest.core.arrays.buffers import PADDING, aligned_empty
+from daskforest.core.arrays.vectors import total, vectorised_int32, where
 from daskforest.core.jit import Index, step, subroutine
 from daskforest.core.tree.addresses import copy_integers, copy_reals
 from daskforest.core.tree.layout import Layout
@@ -29,6 +29,7 @@ class Unpacked(NamedTuple):
     value: np.ndarray
     integers: np.ndarray  # scratch
     reals: np.ndarray  # scratch
+    thresholds: np.ndarray  # scratch, in the type of the cells: for a chunk, or a group of walks
 
 
 def space_for_tree(layout: Layout, dtype: np.dtype, n_trees: int = 1) -> Unpacked:
@@ -43,6 +44,7 @@ def space_for_tree(layout: Layout, dtype: np.dtype, n_trees: int = 1) -> Unpacke
         value=np.empty(n_trees * n_entries),
         integers=np.empty((3, _CHUNK + 16), np.int32),
         reals=np.empty(_CHUNK),
+        thresholds=aligned_empty((_CHUNK,), dtype),
     )
 
 
@@ -55,6 +57,7 @@ def tree_among(trees: Unpacked, place: int, n_trees: int) -> Unpacked:
         trees.value[len(trees.value) // n_trees * place :],
         trees.integers,
         trees.reals,
+        trees.thresholds,
     )
 
 
@@ -84,13 +87,15 @@ def _unpack_links(stored: Any, start: int, n_splits: int, is_numbered: bool, tre
     split_feature, feature, links = tree.integers[0], tree.integers[1], tree.integers[2]
     feature[0] = LEAF  # the root has no sibling
     copy_integers(stored.feature, max(start, 0), feature[int(start < 0) : size])
+    for i in vectorised_int32(size, size + 1):  # make up the last vector
+        feature[i] = LEAF
     n = 0
     for i in vectorised_int32(0, size):
-        is_split = within(i, feature[i], LEAF) != LEAF
-        place = running_total(where(is_split, np.int32(1), np.int32(0))) + (n_splits + n)
-        label = _COUNTING[i] + start - place * int(is_numbered)
-        links[i] = where(is_split, 2 * place, -1 - label)
-        n = append(split_feature, n, feature[i], is_split)
+        ours = feature[i]
+        place = running_total((ours >> 31) + 1) + (n_splits + n)  # only LEAF is negative
+        label = _COUNTING[i] + start - (place & -int(is_numbered))
+        links[i] = where(ours < 0, -1 - label, 2 * place)
+        n = append(split_feature, n, ours, ours >= 0)
     parents = tree.splits[(start + 1) // 2 :]
     for i in range(size // 2):
         children = parents[i].children
@@ -102,19 +107,15 @@ def _unpack_links(stored: Any, start: int, n_splits: int, is_numbered: bool, tre
 def _unpack_tests(
     stored: Any, first: int, n: int, column_of: np.ndarray, offsets: np.ndarray, tree: Unpacked
 ) -> None:
-    feature, missing_left, threshold = tree.integers[0], tree.integers[1], tree.reals
+    feature, missing_left, threshold = tree.integers[0], tree.integers[1], tree.thresholds
     copy_integers(stored.missing_left, first, missing_left[:n])
-    copy_reals(stored.threshold, first, threshold[:n])
-    if tree.splits.itemsize == 16:  # they hold float32
-        for i in range(n):
-            threshold[i] = _round_down(threshold[i])
+    copy_reals(stored.threshold, first, tree.reals[:n])
+    for i in range(n):
+        threshold[i] = _round_down(tree.reals[i]) if threshold.itemsize == 4 else tree.reals[i]
     splits = tree.splits[1 + first :]
     for i in range(n):
-        split = splits[i]
-        split.threshold = threshold[i]
-        split.offset = offsets[
-            np.uint32(column_of[np.uint32(feature[i])]), np.uint32(missing_left[i])
-        ]
+        split, column = splits[i], np.uint32(column_of[np.uint32(feature[i])])
+        split.threshold, split.offset = threshold[i], offsets[column, np.uint32(missing_left[i])]
 
 
 @subroutine
