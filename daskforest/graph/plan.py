@@ -29,7 +29,7 @@ DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted va
 # A tree's work is counted in rows x features tried x depth. A full task gets at least 50 times the
 # work that scheduling it costs.
 THREAD_TASK_WORK = 50_000_000
-LAST_TASK_WORK = 20_000_000  # less is not worth sharing out again
+LAST_TASK_WORK = 5_000_000  # less is not worth sharing out again
 ROUND_SHARE = 2 / 3  # of the trees that are left, which allows for a core of half the speed
 CLUSTER_TASK_WORK = 120_000_000
 SCHEDULER_WORK = 6_000_000  # a task, for each thread: the one scheduler is busy a tenth of the time

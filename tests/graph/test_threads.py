@@ -140,4 +140,4 @@ def test_tree_tasks_share_all_the_trees_and_shrink(n_rows, n_trees, n_threads):
     if n_rows == 50:
         assert len(sizes) == min(n_threads, n_trees)
     if (n_rows, n_trees, n_threads) == (20_000, 100, 2):
-        assert sizes.tolist() == [8, 8, 17, 17, 25, 25]
+        assert sizes.tolist() == [2, 2, 6, 6, 17, 17, 25, 25]
