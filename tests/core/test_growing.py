@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from daskforest.core.analysis.truncation import truncate
 from daskforest.core.arrays import buffers
 from daskforest.core.tree import row_search, upper_nodes
 from daskforest.core.tree.by_column import copy_by_column
-from daskforest.core.tree.pruning import truncate
+from daskforest.core.tree.sampling import Population, Sampler, Sampling
 from daskforest.core.tree.search import HistogramSearch
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import BATCH
@@ -164,6 +165,49 @@ def test_best_first_opens_the_leaves_that_gain_most():
         left = full.left_children()[node]
         frontier, taken = frontier - {node} | {left, left + 1}, [*taken, gains[node]]
     assert sorted(grow(X, y, replace(settings, max_leaf_nodes=12)).gain) == sorted(taken)
+
+
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("share", [0.002, 0.01, 2])
+def test_pruning_leaves_the_subtree_of_least_cost(criterion, seed, share):
+    X, y, weights, n_classes = problem(criterion, seed, 300)
+    settings, sampler = TreeSettings(criterion, 3, n_classes), sampler_for(300, weights)
+    full = grow(X, y, settings, sampler)
+    costs = full.node_impurities() * full.node_weights() / full.node_weights()[0]
+    alpha, left = share * costs[0], full.left_children()
+
+    def best_leaves(node):
+        if not full.is_split[node]:
+            return [node]
+        below = best_leaves(left[node]) + best_leaves(left[node] + 1)
+        return below if (costs[below] + alpha).sum() < costs[node] + alpha else [node]
+
+    leaves = sorted(best_leaves(0))
+    pruned = grow(X, y, replace(settings, ccp_alpha=alpha), sampler)
+    assert pruned.leaf_rows.tolist() == full.node_rows()[leaves].tolist()
+    assert pruned.leaf_weight.tolist() == full.node_weights()[leaves].tolist()
+    np.testing.assert_allclose(pruned.leaf_impurity, full.node_impurities()[leaves], atol=1e-9)
+    values = pruned.node_values()[~pruned.is_split]
+    np.testing.assert_allclose(values, full.node_values()[leaves], atol=1e-9)
+
+
+@pytest.mark.parametrize("draw", ["rows", "by weight", "groups", "no replacement", "all"])
+@pytest.mark.parametrize("limit", ["min_weight_fraction_leaf", "min_impurity_decrease"])
+def test_a_limit_follows_the_weight_of_each_trees_own_sample(draw, limit):
+    X, y, _, _ = problem("squared_error", 0, 200)
+    rng = np.random.default_rng(0)
+    weights, groups = rng.lognormal(size=200), rng.geometric(0.2, 200) % 10
+    sampler = {
+        "rows": sampler_for(200),
+        "by weight": sampler_for(200, weights),
+        "groups": Sampler(Sampling(10, True, 10, 1.0), Population(200, None, groups)),
+        "no replacement": Sampler(Sampling(60, False, 200, 2**-20), Population(200, weights)),
+        "all": sampler_for(200, weights, bootstrap=False),
+    }[draw]
+    settings = TreeSettings("squared_error", 3, **{limit: 0.03})
+    together = grow_together(X, y, settings, sampler, range(8))
+    assert together == [grow(X, y, settings, sampler, seed) for seed in range(8)]
 
 
 def test_extra_trees_split_between_their_rows_and_fit_them():

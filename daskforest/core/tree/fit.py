@@ -1,8 +1,6 @@
 """Bootstrap plus tree: all that a task does with a table that it holds whole."""
 
-import heapq
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 from toolz import partition_all
@@ -21,17 +19,15 @@ from daskforest.core.tree.grower import BATCH_ROWS, Grower
 from daskforest.core.tree.node_arrays import NodeArrays
 from daskforest.core.tree.nodes import root_nodes
 from daskforest.core.tree.passes import visit
-from daskforest.core.tree.pruning import make_leaves, prune_by_cost
+from daskforest.core.tree.pruning import prune
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.reweighting import balance, coarsen, label_weights
 from daskforest.core.tree.sampling import Sample, Sampler
-from daskforest.core.tree.seeds import CHILD, ROOT, derive_seed
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.structure import (
     AXES,
     CATEGORIES,
     ORDERS,
-    SPLITS,
     Tree,
     TreeBatch,
     narrowed,
@@ -65,7 +61,7 @@ def fit_trees(
         ends.clear()
         unfinished_orders.clear()
 
-    for batch in partition_all(_trees_at_once(grower, block), seeds):
+    for batch in partition_all(_trees_at_once(grower, block, sampler), seeds):
         sample, sample_ends = sampler.samples(batch, grower.sample_space(len(batch) * len(block)))
         sample = _reweight(recipe, block, sample)
         orders = _order_categories(recipe, block, InBag(batch, sample.rows, sample_ends))
@@ -93,11 +89,12 @@ def fit_trees(
     return trees
 
 
-def _trees_at_once(grower: Grower, block: Block) -> int:
+def _trees_at_once(grower: Grower, block: Block, sampler: Sampler) -> int:
     """One, unless the trees are small and differ only in their seeds, samples and orders."""
     settings = grower.recipe.settings
     reweights = settings.balance_classes or grower.recipe.criterion.weight_bits
-    has_own_rules = settings.min_weight_fraction_leaf or settings.min_impurity_decrease
+    rules_need_weight = settings.min_weight_fraction_leaf or settings.min_impurity_decrease
+    has_own_rules = rules_need_weight and not sampler.gives_equal_totals
     if reweights or has_own_rules or settings.features_per_tree or len(block) > grower.max_rows:
         return 1
     n_codes = sum(settings.n_categories)  # each takes about as much working space as eight rows
@@ -146,6 +143,8 @@ def make_trees(
 ) -> list[Tree]:
     """Trees that were written one after another, from where each one ended."""
     settings = recipe.settings
+    if settings.max_leaf_nodes or settings.ccp_alpha:
+        grown, ends = prune(settings, seeds, grown, ends)
     arrays = [narrowed(getattr(grown, name), 0) for name in _GROWN_FIELDS]
     bounds = np.zeros((len(seeds) + 1, CATEGORIES + 1), np.int64)
     bounds[1:, :ORDERS] = ends
@@ -155,15 +154,7 @@ def make_trees(
         arrays += _order_arrays(orders, settings)
         bounds[1:, ORDERS] = np.count_nonzero(orders.counts, axis=1).cumsum()
         bounds[1:, CATEGORIES] = orders.counts.sum(axis=1).cumsum()
-    trees = TreeBatch(dict(zip(AXES, arrays, strict=True)), bounds).trees(seeds, recipe.width)
-    if most := settings.max_leaf_nodes:
-        keeps_values = settings.has_own_split_values or settings.ccp_alpha > 0
-        impurities = np.split(grown.split_impurity, ends[:-1, SPLITS])
-        pairs = zip(trees, impurities, strict=True)
-        trees = [_limit_leaves(tree, impurity, most, keeps_values) for tree, impurity in pairs]
-    if alpha := settings.ccp_alpha:
-        trees = [prune_by_cost(tree, alpha, settings.has_own_split_values) for tree in trees]
-    return trees
+    return TreeBatch(dict(zip(AXES, arrays, strict=True)), bounds).trees(seeds, recipe.width)
 
 
 def _order_arrays(orders: Orders, settings: TreeSettings) -> list[np.ndarray]:
@@ -171,24 +162,3 @@ def _order_arrays(orders: Orders, settings: TreeSettings) -> list[np.ndarray]:
     trees, columns = orders.counts.nonzero()
     ordered = np.array(orderable_features(settings), np.int32)[columns]
     return [ordered, orders.counts[trees, columns].astype(np.int32), narrowed(orders.positions)]
-
-
-def _limit_leaves(tree: Tree, split_impurity: np.ndarray, most: int, keeps_values: bool) -> Tree:
-    """Undo the splits that growing the whole tree best first would not have made.
-
-    Its subtrees were grown apart, each with the whole budget.
-    """
-    made, left = tree.is_split, tree.left_children()
-    gains, impurities = np.zeros((2, tree.n_nodes))
-    gains[made], impurities[made], impurities[~made] = tree.gain, split_impurity, tree.leaf_impurity
-    if len(tree.leaf_rows) > most:
-        heap, made = [(0.0, derive_seed(tree.seed, ROOT), 0)], np.zeros_like(made)
-        for _ in range(most - 1):
-            _, seed, node = heapq.heappop(heap)
-            made[node] = True
-            for side, child in enumerate((left[node], left[node] + 1)):
-                if left[child] > 0:
-                    heapq.heappush(heap, (-gains[child], derive_seed(seed, CHILD + side), child))
-    nodes = np.r_[0, np.sort(np.r_[left[made], left[made] + 1])]
-    pruned = make_leaves(tree, ~made, keeps_values)
-    return replace(pruned, leaf_impurity=narrowed(impurities[nodes[~made[nodes]]]))

@@ -139,7 +139,7 @@ class Grower:
         return _is_full(self.work)
 
     def output(self) -> NodeArrays:
-        return self.work.out.select([*map(slice, self.work.ends.tolist())])
+        return self.work.out.up_to(self.work.ends)
 
     def take_output(self) -> NodeArrays:
         """It lasts until the next node is grown."""

@@ -25,7 +25,7 @@ class NodeArrays(NamedTuple):
     missing_left: np.ndarray
     gain: np.ndarray
     neighbours: np.ndarray  # what `SortedValues.set_thresholds` needs
-    split_impurity: np.ndarray  # for a split that `max_leaf_nodes` undoes
+    split_impurity: np.ndarray  # for a split that is pruned
     leaf_rows: np.ndarray
     leaf_weight: np.ndarray
     leaf_impurity: np.ndarray
@@ -40,6 +40,13 @@ class NodeArrays(NamedTuple):
     def select(self, indexes: Sequence[slice | np.ndarray]) -> NodeArrays:
         """`indexes` are of NODES, SPLITS, LEAVES and VALUES."""
         return NodeArrays(*[array[indexes[axis]] for array, axis in zip(self, _AXES, strict=True)])
+
+    def up_to(self, ends: np.ndarray) -> NodeArrays:
+        return self.select([*map(slice, ends.tolist())])
+
+    def widened(self) -> NodeArrays:
+        """In the types that `empty` gives."""
+        return NodeArrays(*[np.asarray(a, kind.base) for a, kind in zip(self, _TYPES, strict=True)])
 
     def compact(self) -> NodeArrays:
         """A copy in the narrowest types, but for the thresholds, which may still be set."""

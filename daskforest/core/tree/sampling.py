@@ -191,6 +191,12 @@ class Sampler:
         if population.weights is not None and not drawn_by_weight:
             self._units = in_units(population.weights, sampling.weight_unit)
 
+    @property
+    def gives_equal_totals(self) -> bool:
+        """Whether every tree's sample of a whole table has the same weight."""
+        weighs_its_draws = self._units is None and self.population.groups is None
+        return not self.sampling.n_draws or (weighs_its_draws and not self.sampling.bag_size)
+
     def counts(self, seeds: int | Sequence[int]) -> np.ndarray:
         """How often a tree, or each of several, draws each row. If honest: the row's role, or 0."""
         by_tree = np.array(seeds, U)

@@ -142,7 +142,7 @@ class UpperNodes:
         ends = np.zeros(4, np.int64)
         with_values = self.tree.rules.keeps_split_values
         write_nodes(nodes, entries, ours, self.tree.unit, with_values, out, ends, writing_space())
-        parts = [out.select([*map(slice, ends)]).compact(), *subtrees.values()]
+        parts = [out.up_to(ends).compact(), *subtrees.values()]
         return join_nodes(parts, [places[ours], *places[list(subtrees)]])
 
     def _start(self, grower: Grower, index: int, least_gain: float) -> None:

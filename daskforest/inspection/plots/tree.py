@@ -8,7 +8,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
 from daskforest.core.analysis.category_orders import in_tree_order
-from daskforest.core.tree.pruning import truncate
+from daskforest.core.analysis.truncation import truncate
 from daskforest.core.tree.routing import goes_left
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.any_forest import check_is_forest
