@@ -88,6 +88,24 @@ def test_trees_that_share_a_tile_give_what_they_give_alone(n_trees, monkeypatch)
     np.testing.assert_array_equal(results(), alone)
 
 
+@pytest.mark.parametrize("n_classes", [2, 4, 7, 19])
+@pytest.mark.parametrize("tile_bytes", [0, 2**20])
+def test_leaves_that_mix_classes_add_up_as_whole_rows(n_classes, tile_bytes, monkeypatch):
+    rng = np.random.default_rng(n_classes)
+    X, y = awkward_features(rng, 400), rng.integers(n_classes, size=400)
+    settings = TreeSettings("gini", 3, (n_classes,))
+    mixed = [grow(X, y, replace(settings, max_depth=2 + seed % 3), seed=seed) for seed in range(11)]
+    forest = Forest([grow(X[:4], y[:4], settings), *mixed])  # the first one's leaves are pure
+    X, mask = awkward_features(rng, 1700), rng.random((len(forest), 1700)) < 0.4
+    assert unpacking.space_for_tree(forest.layout, X.dtype, 1, (1700, n_classes)).dense.size
+    monkeypatch.setattr(Forest, "_choose_walk", lambda *_: (walk_batch, len(X)))
+    monkeypatch.setattr(batch_predictor, "_TILE_BYTES", tile_bytes)
+    values = [tree.node_values()[reference.leaves(tree, X)] for tree in forest.trees]
+    np.testing.assert_array_equal(forest.predict(X), sum(values) / len(forest))
+    forest.add_values(X, sums := np.zeros((len(X), n_classes)), mask)
+    np.testing.assert_array_equal(sums, sum(values * mask[:, :, None]))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_codes_that_collide_or_are_no_category_are_told_apart(dtype, each_walk):
     rng, [plain, other] = np.random.default_rng(0), forest_for("squared_error", 0).trees[:2]

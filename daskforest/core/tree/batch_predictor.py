@@ -111,7 +111,7 @@ def _choose_tile(layout: Layout, X: np.ndarray, sums: np.ndarray) -> _Tile:
     n_rows = GROUP * max(_TILE_BYTES // (GROUP * row_bytes), 1)
     n_trees = _trees_a_tile(layout) if len(X) > 2 * n_rows else 1
     busy = np.empty((n_trees, 2 * _MOST_BUSY), np.int32)
-    trees = space_for_tree(layout, X.dtype, n_trees)
+    trees = space_for_tree(layout, X.dtype, n_trees, sums.shape)
     return _Tile(n_rows, trees, busy, np.empty(n_trees, np.int64))
 
 

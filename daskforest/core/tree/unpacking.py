@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.arrays.buffers import PADDING, aligned_empty
-from daskforest.core.arrays.vectors import total, vectorised_int32, where
+from daskforest.core.arrays.vectors import LANES, total, vectorised, vectorised_int32, where
 from daskforest.core.jit import Index, step, subroutine
 from daskforest.core.tree.addresses import copy_integers, copy_reals
 from daskforest.core.tree.layout import Layout
@@ -20,6 +20,8 @@ U = np.uint64
 ROOT_LINK = 2  # if the root is a split
 _CHUNK = 1024  # nodes that are widened at a time
 _COUNTING = np.arange(_CHUNK, dtype=np.int32)
+# For dense values to pay: a leaf's entries, the columns for each of those, and the rows for a node.
+_FEWEST_ENTRIES, _MOST_COLUMNS, _FEWEST_ROWS = 1.05, 8, 8
 
 
 class Unpacked(NamedTuple):
@@ -27,25 +29,39 @@ class Unpacked(NamedTuple):
     entries: np.ndarray  # where each node's start, unless the tree is plain
     column: np.ndarray  # of each entry
     value: np.ndarray
+    dense: np.ndarray  # nodes x columns: the same values with their zeros, or no rows
     integers: np.ndarray  # scratch
     reals: np.ndarray  # scratch
     thresholds: np.ndarray  # scratch, in the type of the cells: for a chunk, or a group of walks
 
 
-def space_for_tree(layout: Layout, dtype: np.dtype, n_trees: int = 1) -> Unpacked:
-    """For several trees, `tree_among` gives each its part."""
+def space_for_tree(
+    layout: Layout, dtype: np.dtype, n_trees: int = 1, sums_shape: tuple[int, ...] = (0, 0)
+) -> Unpacked:
+    """For several trees, `tree_among` gives each its part. `sums_shape` is that of a batch's."""
+    largest, (n_rows, width) = layout.trees[layout.trees["n_nodes"].argmax()], sums_shape
     padding = [("padding", "u4")] * (dtype == np.float64)  # so that thresholds are aligned
     fields = [("threshold", dtype), *padding, ("offset", "u4"), ("children", "i4", 2)]
-    n_splits, n_entries = layout.trees["n_nodes"].max() // 2, layout.trees["n_entries"].max()
+    n_splits, n_entries = int(largest["n_nodes"]) // 2, layout.trees["n_entries"].max()
+    n_dense = 2 * n_splits + 1 if _repays_zeros(largest, n_rows, width) else 0
     return Unpacked(
         splits=np.empty(n_trees * (1 + n_splits), np.dtype((np.record, fields))),
         entries=np.empty(n_trees * (2 * n_splits + 2 + PADDING), np.int32),
         column=np.empty(n_trees * n_entries, np.int32),
         value=np.empty(n_trees * n_entries),
+        dense=aligned_empty((n_trees * n_dense, width), np.float64),
         integers=np.empty((3, _CHUNK + 16), np.int32),
         reals=np.empty(_CHUNK),
         thresholds=aligned_empty((_CHUNK,), dtype),
     )
+
+
+def _repays_zeros(stored: Any, n_rows: int, width: int) -> bool:
+    """Leaves that mix classes are added sooner as whole rows, if those are used often enough."""
+    n_nodes = int(stored["n_nodes"])
+    entries_a_leaf = int(stored["n_entries"]) / (n_nodes // 2 + 1)
+    is_mixed = entries_a_leaf >= max(_FEWEST_ENTRIES, width / _MOST_COLUMNS)
+    return is_mixed and n_rows >= _FEWEST_ROWS * n_nodes
 
 
 @step
@@ -55,6 +71,7 @@ def tree_among(trees: Unpacked, place: int, n_trees: int) -> Unpacked:
         trees.entries[len(trees.entries) // n_trees * place :],
         trees.column[len(trees.column) // n_trees * place :],
         trees.value[len(trees.value) // n_trees * place :],
+        trees.dense[len(trees.dense) // n_trees * place :],
         trees.integers,
         trees.reals,
         trees.thresholds,
@@ -130,6 +147,18 @@ def _unpack_values(stored: Any, tree: Unpacked) -> None:
     for i in vectorised_int32(0, len(ends)):
         counts = ends[i]
         n_entries, ends[i] = n_entries + total(counts), running_total(counts) + n_entries
+    if len(tree.dense):
+        _spread_values(stored.n_nodes, tree)
+
+
+@step
+def _spread_values(n_nodes: int, tree: Unpacked) -> None:
+    for node in range(U(n_nodes)):
+        values = tree.dense[node]
+        for column in range(U(len(values))):
+            values[column] = 0.0
+        for entry in range(U(tree.entries[node]), U(tree.entries[node + U(1)])):
+            values[np.uint32(tree.column[entry])] = tree.value[entry]
 
 
 @step
@@ -166,6 +195,10 @@ def collect(
         for i in range(U(len(rows))):
             sums[np.uint32(rows[i]), 0] += tree.value[np.uint32(~links[i])]
         return
+    if len(tree.dense) and not is_plain:
+        for i in range(U(len(rows))):
+            _add_row(tree.dense[np.uint32(~links[i])], sums[np.uint32(rows[i])])
+        return
     for i in range(U(len(rows))):
         row, leaf = np.uint32(rows[i]), np.uint32(~links[i])
         if is_plain:
@@ -177,3 +210,13 @@ def collect(
             entry += U(1)
             if entry == U(tree.entries[leaf + U(1)]):
                 break
+
+
+@step
+def _add_row(values: np.ndarray, sums: np.ndarray) -> None:
+    """No vector may pass the row's end, where another thread's rows may start."""
+    n_whole = len(sums) & -LANES
+    for i in vectorised(0, n_whole):
+        sums[i] = sums[i] + values[i]
+    for last in range(U(len(sums) & LANES - 1)):
+        sums[U(n_whole) + last] += values[U(n_whole) + last]
