@@ -21,7 +21,7 @@ from daskforest.core.tree.features import (
     read_features,
 )
 from daskforest.core.tree.grower import Grower, Workspace, gather_targets, rows_at
-from daskforest.core.tree.histogram import Histogram, add_to_histogram
+from daskforest.core.tree.histogram import Histogram, add_to_histogram, bin_of
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.sampling import Sample
 from daskforest.core.tree.search import BestSplit
@@ -165,7 +165,9 @@ class OpenRows(Question):
             search.is_open[drawn[0].first_bin :][: drawn[0].n_bins] = 0
             search.is_open[bins] = 1
             found = search.open_rows[: grower.run(_list_open_rows, view, n, drawn.copy())]
-            ranks = search.open_ranks[: len(found)].copy()
+            ranks = search.open_ranks[: len(found)]
+            is_wanted = search.is_open[bin_of(drawn[0], ranks)] > 0  # the others are not to be sent
+            found, ranks = found[is_wanted], ranks[is_wanted]
             pieces.append((ranks, weights[0].take(found), view.y.take(ids[0].take(found), 1)))
         return tuple(pieces)
 

@@ -57,6 +57,7 @@ _CACHED_BINS = 512  # for one feature, in a node that is searched in one go
 _MOST_BINS = 4096  # in a large one, where an open bin costs a pass over the table
 _FEWEST_BINS = 16  # which is room for a tiny node's rows too
 _ROWS_AT_ONCE = 256  # of open bins
+_MOST_RUNS = 64  # of them: so many passes over a node cost about as much as sorting it
 _BY_ROW = BY_ORDER - 1  # in place of a shift: see `sum_all_pairs`
 
 # Ranks up to `rank` go left. The sides' values are set only under monotonic constraints.
@@ -156,7 +157,7 @@ class HistogramSearch(_Arrays):
             open_bins=scratch(n_bins, dtype=np.int32),
             open_rows=buffer(n_rows, dtype=np.int32),
             open_ranks=buffer(n_rows, dtype=np.int32),
-            row_bins=buffer(n_rows, dtype=np.int32),
+            row_bins=buffer(n_at_once, dtype=np.int32),
             row_left=buffer(n_statistics, n_at_once, dtype=np.float64),
             sorting=sorting_space(n_rows),
         )
@@ -275,20 +276,19 @@ class HistogramSearch(_Arrays):
         return True
 
     def list_open_rows(self, drawn: Record, space: DrawnFeatures, is_sparse: bool) -> int:
-        """Set `open_rows` and `open_ranks` for the rows in the feature's open bins."""
-        ranks, n = space.ranks[U(drawn.slot)], space.columns.n_entries[U(drawn.column)]
+        """Set `open_rows` and `open_ranks` for the rows in the feature's open bins, and in short
+        gaps between those: each run of bins takes a pass over the ranks."""
+        ranks, n_rows = space.ranks[U(drawn.slot)], space.columns.n_entries[U(drawn.column)]
         n_open = list_positive(window(self.is_open, drawn.first_bin, drawn.n_bins), self.open_bins)
-        first, last = self.open_bins[0], self.open_bins[U(n_open - 1)]
-        low = last_rank_in(drawn, drawn.first_bin + first - 1) + 1 if first else drawn.low
-        n = list_between(ranks, n, low, last_rank_in(drawn, drawn.first_bin + last), self.open_rows)
+        n, first = 0, self.open_bins[0]
+        for j in range(n_open):
+            last, following = self.open_bins[U(j)], self.open_bins[U(j + 1)]
+            if j == n_open - 1 or following - last > 1 + drawn.n_bins // _MOST_RUNS:
+                low = last_rank_in(drawn, drawn.first_bin + first - 1) + 1 if first else drawn.low
+                high = last_rank_in(drawn, drawn.first_bin + last)
+                n += list_between(ranks, n_rows, low, high, window(self.open_rows, n, n_rows - n))
+                first = following
         take(ranks, self.open_rows, n, self.open_ranks)
-        if last - first >= n_open:  # some bins between those are closed
-            for i in vectorised(0, n):
-                self.row_bins[i] = bin_of(drawn, self.open_ranks[i])
-            take(self.is_open, self.row_bins, n, self.row_bins)
-            n = list_positive(window(self.row_bins, 0, n), self.sorting[0])
-            take(self.open_rows, self.sorting[0], n, self.open_rows)
-            take(self.open_ranks, self.sorting[0], n, self.open_ranks)
         if is_sparse:
             take(space.columns.entry_rows[U(drawn.column)], self.open_rows, n, self.open_rows)
         return n
