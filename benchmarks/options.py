@@ -36,6 +36,7 @@ def cases(n_rows):
     topics = words @ rng.normal(size=5000) > 0
     frame = pd.DataFrame(X).add_prefix("x")
     frame[TEXT] = (10 * frame[TEXT]).round().astype(int).astype(str).radd("level ")
+    ranks = np.argsort(np.argsort(y))
     extra_numbers = "ExtraTreesRegressor", NUMBERS[1]
     # Two rows a class. scikit-learn keeps every class at every node, so it can hold few trees.
     many_labels = np.argsort(np.argsort(np.tile(y, 2))) // 2
@@ -54,6 +55,7 @@ def cases(n_rows):
         "out-of-bag score": (CLASSES, {"oob_score": True}, (X, labels)),
         "max_leaf_nodes": (CLASSES, {"max_leaf_nodes": 64}, (X, labels)),
         "ccp_alpha": (CLASSES, {"ccp_alpha": 1e-4}, (X, labels)),
+        "20 classes, depth 6": (CLASSES, {"max_depth": 6}, (X, ranks * 20 // n_rows)),
         "monotonic_cst": (NUMBERS, {"monotonic_cst": [0, 0, 0, 1] + [0] * 16}, (X, y)),
         "3 outputs, classes": (CLASSES, {}, (X, np.column_stack([labels, X[:, 4:6] > 0]))),
         "3 outputs, numbers": (NUMBERS, {}, (X, np.column_stack([y, X[:, 4:6]]))),
