@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskforest.core.jit import kernel, step
+from daskforest.core.jit import Index, kernel, step
 from daskforest.core.tree.seeds import U
 from daskforest.core.tree.structure import Tree
 
@@ -48,6 +48,23 @@ def truncated_leaves(
     tree: Tree, leaves: np.ndarray, truncations: Sequence[Limits]
 ) -> tuple[np.ndarray, NodeValues]:
     """Where rows that reach `leaves` would stop in each truncation, and every node's value."""
+    lineage, values = _fill_in_splits(tree)
+    limits = np.array(
+        [(size, tree.n_nodes if most is None else most) for size, most in truncations]
+    )
+    heirs = np.empty((tree.n_nodes, len(limits)), np.int32)
+    _find_heirs(lineage, limits, heirs)
+    return heirs.take(leaves, axis=0), values
+
+
+def top_values(tree: Tree, n_nodes: int) -> np.ndarray:
+    """`tree.node_values()[:n_nodes]`, without room for every class at every other node."""
+    dense = np.zeros((n_nodes, tree.width))
+    add_values_at(_fill_in_splits(tree)[1], np.arange(n_nodes, dtype=np.int32), dense)
+    return dense
+
+
+def _fill_in_splits(tree: Tree) -> tuple[_Lineage, NodeValues]:
     splits, tree_leaves = np.flatnonzero(tree.is_split), np.flatnonzero(~tree.is_split)
     parent, depth, rows = np.zeros((3, tree.n_nodes), np.int64)
     lineage = _Lineage(
@@ -59,13 +76,7 @@ def truncated_leaves(
     starts = _starts(lineage.n_entries)
     values = NodeValues(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
     _average_upwards(splits, int(tree.width), lineage.weight, NodeValues.stored(tree), values)
-
-    limits = np.array(
-        [(size, tree.n_nodes if most is None else most) for size, most in truncations]
-    )
-    heirs = np.empty((tree.n_nodes, len(limits)), np.int32)
-    _find_heirs(lineage, limits, heirs)
-    return heirs.take(leaves, axis=0), values
+    return lineage, values
 
 
 def scale_values(trees: Iterable[Tree], factor: float) -> list[Tree]:
@@ -81,8 +92,8 @@ def _starts(counts: np.ndarray) -> np.ndarray:
 
 
 @step
-def add_value(values: NodeValues, node: int, out: np.ndarray) -> None:
-    for entry in range(U(values.first_entry[U(node)]), U(values.first_entry[U(node + 1)])):
+def add_value(values: NodeValues, node: Index, out: np.ndarray) -> None:
+    for entry in range(U(values.first_entry[U(node)]), U(values.first_entry[U(node) + U(1)])):
         out[U(values.column[entry])] += values.value[entry]
 
 

@@ -18,6 +18,7 @@ from daskforest.core.analysis.node_values import (
     scale_values,
     truncated_leaves,
 )
+from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import kernel, step
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.seeds import U
@@ -65,6 +66,7 @@ class Residuals(NamedTuple):
 
     n_trees: np.ndarray  # n for each row
     residual_sum: np.ndarray  # S: rows x truncations x value columns
+    squared_sum: np.ndarray  # S², over the columns: rows x truncations
     square_sum: np.ndarray  # Q: rows x truncations
     changes: np.ndarray  # trees x truncations x N_SUMS: what each tree added to the sums
 
@@ -126,12 +128,10 @@ def add_residuals(
     n_rows, width = X.shape[0], forest.width
     if so_far is None:
         shape = n_rows, len(truncations)
-        no_changes = np.zeros((0, len(truncations), N_SUMS))
-        so_far = Residuals(np.zeros(n_rows), np.zeros((*shape, width)), np.zeros(shape), no_changes)
+        by_row = np.zeros(n_rows), np.zeros((*shape, width)), np.zeros(shape), np.zeros(shape)
+        so_far = Residuals(*by_row, changes=np.zeros((0, len(truncations), N_SUMS)))
     changes = np.concatenate([so_far.changes, np.zeros((len(forest), len(truncations), N_SUMS))])
-    tally = Residuals(
-        so_far.n_trees.copy(), so_far.residual_sum.copy(), so_far.square_sum.copy(), changes
-    )
+    tally = Residuals(*map(np.copy, so_far))._replace(changes=changes)
     residual, batch = np.zeros(width), max(1, BATCH_ENTRIES // n_rows)
     is_whole = list(truncations) == [Limits()]
     for start in range(0, len(forest), batch):
@@ -151,7 +151,7 @@ def add_residuals(
 @step
 def subtract_truth(values: np.ndarray, truth: Truth, row: Any) -> None:
     """Turn a row's prediction into its residual."""
-    for output in range(truth.column.shape[1]):
+    for output in range(U(truth.column.shape[1])):
         values[U(truth.column[row, output])] -= truth.value[row, output]
 
 
@@ -166,27 +166,39 @@ def _add_tree(
     change: np.ndarray,
 ) -> None:
     """Fold in one tree's residuals, and note how the sums change. `residual` is left zero."""
-    count, residual_sum, square_sum, _ = tally
-    for place in range(len(rows)):
+    for place in range(U(len(rows))):
         row = U(rows[place])
-        old = _factors(count[row], truth.weight[row])
-        new = _factors(count[row] + 1, truth.weight[row])
-        count[row] += 1
-        for truncation in range(len(change)):
-            add_value(values, nodes[place, truncation], residual)
+        old = _factors(tally.n_trees[row], truth.weight[row])
+        new = _factors(tally.n_trees[row] + 1, truth.weight[row])
+        tally.n_trees[row] += 1
+        for truncation in range(U(len(change))):
+            node, sums = U(nodes[place, truncation]), tally.residual_sum[row, truncation]
+            add_value(values, node, residual)
             subtract_truth(residual, truth, row)
-            before = after = square = 0.0
-            for column in range(len(residual)):
-                before += residual_sum[row, truncation, column] ** 2
-                residual_sum[row, truncation, column] += residual[column]
-                after += residual_sum[row, truncation, column] ** 2
-                square += residual[column] ** 2
-                residual[column] = 0.0
-            old_terms = _row_terms(old, before, square_sum[row, truncation])
-            square_sum[row, truncation] += square
-            new_terms = _row_terms(new, after, square_sum[row, truncation])
+            # Only these columns can have a residual, however many classes there are.
+            first, stop = values.first_entry[node], values.first_entry[node + U(1)]
+            predicted = window(values.column, first, stop - first)
+            before = tally.squared_sum[row, truncation], tally.square_sum[row, truncation]
+            after = _move_residual(residual, predicted, sums, before)
+            after = _move_residual(residual, truth.column[row], sums, after)
+            tally.squared_sum[row, truncation], tally.square_sum[row, truncation] = after
+            old_terms, new_terms = _row_terms(old, before), _row_terms(new, after)
             for term in range(N_SUMS):
-                change[truncation, term] += new_terms[term] - old_terms[term]
+                change[truncation, U(term)] += new_terms[term] - old_terms[term]
+
+
+@step
+def _move_residual(
+    residual: np.ndarray, columns: np.ndarray, sums: np.ndarray, squares: tuple[float, float]
+) -> tuple[float, float]:
+    """Move these columns of a residual into a row's `sums`. Returns its S² and Q, from the old."""
+    squared_sum, square_sum = squares
+    for entry in range(U(len(columns))):
+        column = U(columns[entry])
+        own, old = residual[column], sums[column]
+        residual[column], sums[column] = 0.0, old + own
+        squared_sum, square_sum = squared_sum + own * (2 * old + own), square_sum + own * own
+    return squared_sum, square_sum
 
 
 @step
@@ -196,8 +208,9 @@ def _factors(n: float, weight: float) -> tuple[float, float, float, float]:
 
 
 @step
-def _row_terms(factors: tuple, squared_sum: float, square_sum: float) -> tuple[float, ...]:
+def _row_terms(factors: tuple, squares: tuple[float, float]) -> tuple[float, ...]:
     once, twice, per_tree, per_other = factors
+    squared_sum, square_sum = squares
     error, product = squared_sum * per_tree**2, (squared_sum - square_sum) * per_tree * per_other
     return (
         once,
