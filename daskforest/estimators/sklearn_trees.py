@@ -107,7 +107,7 @@ def _structure(tree: Tree, fitted: Fitted, stump: Any) -> Any:
     values[:, np.arange(widths.max()) < widths[:, None]] = flat
 
     structure = structure_class(n_features, widths, target.n_outputs, *later_arguments)
-    depth = len(tree.splits_by_depth())
+    depth = len(tree.nodes_by_depth()) - 1
     structure.__setstate__(
         {"max_depth": depth, "node_count": tree.n_nodes, "nodes": nodes, "values": values}
     )

@@ -150,10 +150,10 @@ class Tree:
         return float(depths @ self.leaf_rows / self.leaf_rows.sum())
 
     def node_rows(self) -> np.ndarray:
-        return self._sum_up(self.leaf_rows.astype(np.int64))
+        return self._sum_up(self.leaf_rows).astype(np.int64)
 
     def node_weights(self) -> np.ndarray:
-        return self._sum_up(self.leaf_weight.astype(np.float64))
+        return self._sum_up(self.leaf_weight)
 
     def node_impurities(self) -> np.ndarray:
         costs = self.leaf_weight * self.leaf_impurity.astype(np.float64)
@@ -163,12 +163,8 @@ class Tree:
         """Every node's value, dense: nodes x width."""
         values = np.zeros((self.n_nodes, self.width))
         values[np.repeat(np.arange(self.n_nodes), self.value_count), self.value_column] = self.value
-        weights = self.node_weights()[:, None]
-        for splits, left in reversed(self.splits_by_depth()):
-            unknown = self.value_count[splits] == 0
-            splits, left = splits[unknown], left[unknown]
-            right_share = weights[left + 1] / weights[splits]
-            values[splits] = values[left] + (values[left + 1] - values[left]) * right_share
+        is_known = self.value_count > 0
+        _average_children(np.flatnonzero(self.is_split), is_known, self.node_weights(), values)
         return values
 
     def category_orders(self) -> dict[int, np.ndarray]:
@@ -180,11 +176,28 @@ class Tree:
         return np.bincount(self.feature[self.is_split], self.gain, n_features).astype(np.float64)
 
     def _sum_up(self, at_leaves: np.ndarray, at_splits: np.ndarray | int = 0) -> np.ndarray:
-        sums = np.empty(self.n_nodes, at_leaves.dtype)
-        sums[~self.is_split], sums[self.is_split] = at_leaves, at_splits
-        for splits, left in reversed(self.splits_by_depth()):
-            sums[splits] += sums[left] + sums[left + 1]
+        sums, is_split = np.empty(self.n_nodes), self.is_split
+        sums[np.flatnonzero(~is_split)] = at_leaves  # a mask would be several times as slow
+        sums[splits := np.flatnonzero(is_split)] = at_splits
+        _add_children(splits, sums)
         return sums
+
+
+@kernel
+def _add_children(splits: np.ndarray, sums: np.ndarray) -> None:
+    for split in range(len(splits) - 1, -1, -1):
+        sums[splits[split]] += sums[2 * split + 1] + sums[2 * split + 2]
+
+
+@kernel
+def _average_children(
+    splits: np.ndarray, is_known: np.ndarray, weights: np.ndarray, values: np.ndarray
+) -> None:
+    for split in range(len(splits) - 1, -1, -1):
+        node, left, right = splits[split], values[2 * split + 1], values[2 * split + 2]
+        right_share = weights[2 * split + 2] / weights[node]
+        for column in range(0 if is_known[node] else len(left)):
+            values[node, column] = left[column] + (right[column] - left[column]) * right_share
 
 
 _arrays_of = attrgetter(*AXES)

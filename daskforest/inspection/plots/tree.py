@@ -1,5 +1,6 @@
 """A picture of the top of one tree, in the words of the training table."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
 from daskforest.core.analysis.category_orders import in_tree_order
-from daskforest.core.analysis.truncation import truncate
+from daskforest.core.analysis.node_values import top_values
 from daskforest.core.tree.routing import goes_left
 from daskforest.core.tree.structure import Tree
 from daskforest.estimators.any_forest import check_is_forest
@@ -53,18 +54,18 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None
         raise ValueError(
             f"max_depth must be from 1 to {MOST_DEPTH} to be legible, not {max_depth}."
         )
-    fitted, whole = model._fitted, model.forest_.trees[index]
-    tree = truncate(whole, max_depth=max_depth)
-    places, depths, left = _places(tree), tree.node_depths(), tree.left_children()
-    n_leaves = len(tree.leaf_rows)
+    fitted, tree = model._fitted, model.forest_.trees[index]
+    depths, left = tree.node_depths(), tree.left_children()
+    depths = depths[depths <= max_depth]  # those of the first nodes
+    is_split = tree.is_split[: len(depths)] & (depths < max_depth)
+    places, n_leaves = _places(tree, len(depths), max_depth), np.count_nonzero(~is_split)
     size = max(5, 1.3 * n_leaves), 1.2 * (depths[-1] + 1)
     ax = axes_or_new(ax, size)
 
-    conditions = dict(
-        zip(np.flatnonzero(tree.is_split).tolist(), _conditions(tree, fitted.schema), strict=True)
-    )
-    texts, colours = _predictions(tree.node_values(), fitted.target)
-    for node, n_rows in enumerate(tree.node_rows()):
+    splits = np.flatnonzero(is_split).tolist()
+    conditions = dict(zip(splits, _conditions(tree, len(splits), fitted.schema), strict=True))
+    texts, colours = _predictions(top_values(tree, len(depths)), fitted.target)
+    for node, n_rows in enumerate(tree.node_rows()[: len(depths)]):
         lines = [f"{n_rows:,} rows", texts[node]]
         if node in conditions:
             lines.insert(0, conditions[node])
@@ -74,15 +75,15 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Axes | None
         style: dict[str, Any] = {"ha": "center", "va": "center", "size": 8, "parse_math": False}
         ax.text(places[node], depths[node], "\n".join(lines), bbox=box, **style)
     ax.set(xlim=(-0.5, n_leaves - 0.5), ylim=(depths[-1] + 0.4, -0.4))
-    ax.set_title(f"Tree {index}, of {len(whole.leaf_rows):,} leaves. Yes goes left.", size=10)
+    ax.set_title(f"Tree {index}, of {len(tree.leaf_rows):,} leaves. Yes goes left.", size=10)
     ax.set_axis_off()
     return ax
 
 
-def _places(tree: Tree) -> np.ndarray:
+def _places(tree: Tree, n_nodes: int, max_depth: int) -> np.ndarray:
     """Leaves one apart from left to right, and each split over the middle of its own."""
-    by_depth = tree.splits_by_depth()
-    width, start = np.ones(tree.n_nodes), np.zeros(tree.n_nodes)
+    by_depth = tree.splits_by_depth()[:max_depth]
+    width, start = np.ones(n_nodes), np.zeros(n_nodes)
     for splits, left in reversed(by_depth):
         width[splits] = width[left] + width[left + 1]
     for splits, left in by_depth:
@@ -90,10 +91,10 @@ def _places(tree: Tree) -> np.ndarray:
     return start + (width - 1) / 2
 
 
-def _conditions(tree: Tree, schema: Any) -> list[str]:
+def _conditions(tree: Tree, n_splits: int, schema: Any) -> list[str]:
     names, orders, conditions = schema.encoded_names, tree.category_orders(), []
     splits = tree.feature[tree.is_split].tolist(), tree.threshold, tree.missing_left
-    for feature, threshold, missing_left in zip(*splits, strict=True):
+    for feature, threshold, missing_left in islice(zip(*splits, strict=True), n_splits):
         if threshold == np.inf:
             test = "is not missing"
         elif feature in schema.categories:
