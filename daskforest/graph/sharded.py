@@ -28,7 +28,7 @@ from daskforest.core.tree.categories import (
 )
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.reweighting import balance, label_weights
-from daskforest.core.tree.sampling import Sample
+from daskforest.core.tree.sampling import Sample, Samples
 from daskforest.core.tree.upper_nodes import TreeContext
 from daskforest.graph import shards
 from daskforest.graph.dataset import Dataset
@@ -263,11 +263,11 @@ def _take_ranks(pair: tuple, start: int, stop: int) -> Any:
 
 
 def _label_weights(recipe: Recipe, block: Block, sample: Sample, _: int) -> np.ndarray:
-    return label_weights(sample, block.y, recipe.settings.n_classes)
+    return label_weights(Samples.of(sample), block.y, recipe.settings.n_classes)
 
 
 def _balance(recipe: Recipe, block: Block, sample: Sample, totals: np.ndarray) -> Sample:
-    return balance(sample, block.y, recipe.settings.n_classes, totals)
+    return balance(Samples.of(sample), block.y, recipe.settings.n_classes, totals).first()
 
 
 def _survey_targets(recipe: Recipe, block: Block, sample: Sample, seed: int) -> TargetSurvey:

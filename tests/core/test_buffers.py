@@ -14,6 +14,14 @@ def test_arrays_are_aligned_and_apart():
     assert not np.shares_memory(arrays[0], arrays[2])
 
 
+def test_arrays_too_large_to_keep_together_are_kept_apart():
+    lengths, dtypes = [2**19 + 1, 2**19], [np.int64, np.float64]
+    first, second = uncleared(lengths, dtypes)
+    first[:], second[:] = 7, 8
+    del first, second
+    assert [set(array.tolist()) for array in uncleared(lengths, dtypes)] == [{7}, {8}]
+
+
 def test_memory_is_reused_only_after_its_last_view():
     view = uncleared(LENGTHS, DTYPES)[2][3:].view(np.int64)
     view[:] = 12345

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from daskforest.core.analysis.truncation import truncate
+from daskforest.core.analysis.node_values import Limits, top_values, truncated_leaves
 from daskforest.core.arrays import buffers
 from daskforest.core.tree import row_search, upper_nodes
 from daskforest.core.tree.by_column import copy_by_column
@@ -148,10 +148,17 @@ def test_a_split_late_in_a_long_run_of_searched_rows_is_found():
 def test_a_truncated_tree_is_the_tree_grown_with_that_limit(criterion, limit):
     X, y, _, n_classes = problem(criterion, 1, 400)
     settings = TreeSettings(criterion, 3, n_classes)
-    truncated = truncate(grow(X, y, settings), **limit)
-    grown = grow(X, y, replace(settings, **limit))
-    for name, array in grown.arrays().items():
-        np.testing.assert_allclose(truncated.arrays()[name], array, atol=1e-9, err_msg=name)
+    full, grown = grow(X, y, settings), grow(X, y, replace(settings, **limit))
+    stops = truncated_leaves(full, reference.leaves(full, X), [Limits(**limit)])[0][:, 0]
+    leaves = reference.leaves(grown, X)
+    assert len(set(zip(stops, leaves, strict=True))) == len(set(stops)) == len(grown.leaf_rows)
+    for ours, theirs in [
+        (top_values(full, full.n_nodes), grown.node_values()),
+        (full.node_rows(), grown.node_rows()),
+        (full.node_weights(), grown.node_weights()),
+        (full.node_impurities(), grown.node_impurities()),
+    ]:
+        np.testing.assert_allclose(ours[stops], theirs[leaves], atol=1e-9)
 
 
 def test_best_first_opens_the_leaves_that_gain_most():
@@ -339,6 +346,17 @@ def test_trees_grown_together_keep_their_own_orders_of_categories(criterion, ran
     together = grow_together(X, y, settings, sampler_for(400), range(30))
     assert {(), (0,), (2,), (0, 2)} <= {tuple(tree.ordered_features) for tree in together}
     assert together == [grow(X, y, settings, sampler_for(400), seed) for seed in range(30)]
+
+
+@pytest.mark.parametrize("criterion", ["gini", "absolute_error"])
+def test_trees_grown_together_are_each_reweighted_as_if_alone(criterion):
+    X, y, _, n_classes = problem(criterion, 0, 60)
+    if n_classes:  # so rare that some samples lack it, and with two outputs so that units differ
+        y, n_classes = np.c_[y, np.arange(60) < 2], (*n_classes, 2)
+    settings = TreeSettings(criterion, 3, n_classes, balance_classes=bool(n_classes))
+    sampler = sampler_for(60)
+    together = grow_together(X, y, settings, sampler, range(30))
+    assert together == [grow(X, y, settings, sampler, seed) for seed in range(30)]
 
 
 def test_each_output_has_exact_leaf_values():

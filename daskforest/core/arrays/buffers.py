@@ -47,6 +47,8 @@ def uncleared(lengths: Sequence[int], dtypes: Sequence[DTypeLike]) -> list[np.nd
     """Arrays that each start a cache line, for a kernel that writes before it reads."""
     pairs = [*zip(lengths, dtypes, strict=True)]
     sizes = [length * np.dtype(dtype).itemsize + 63 & -64 for length, dtype in pairs]
+    if sum(sizes) > _LARGEST_SPARE and len(pairs) > 1:  # each may still be small enough to keep
+        return [array for length, dtype in pairs for array in uncleared([length], [dtype])]
     memory, starts = _recycled(sum(sizes)), accumulate(sizes[:-1], initial=0)
     return [np.ndarray(*pair, memory, at) for pair, at in zip(pairs, starts, strict=True)]
 

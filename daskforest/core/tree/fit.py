@@ -22,7 +22,7 @@ from daskforest.core.tree.passes import visit
 from daskforest.core.tree.pruning import prune
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.reweighting import balance, coarsen, label_weights
-from daskforest.core.tree.sampling import Sample, Sampler
+from daskforest.core.tree.sampling import Sample, Sampler, Samples
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.structure import (
     AXES,
@@ -62,16 +62,16 @@ def fit_trees(
         unfinished_orders.clear()
 
     for batch in partition_all(_trees_at_once(grower, block, sampler), seeds):
-        sample, sample_ends = sampler.samples(batch, grower.sample_space(len(batch) * len(block)))
-        sample = _reweight(recipe, block, sample)
-        orders = _order_categories(recipe, block, InBag(batch, sample.rows, sample_ends))
-        rules = recipe.rules(batch[0], float(sample.weights[: sample_ends[0]].sum()))
-        roots = root_nodes(batch)
-        if sample_ends[0] > grower.max_rows:
+        samples = sampler.samples(batch, grower.sample_space(len(batch) * len(block)))
+        samples = _reweight(recipe, block, samples)
+        orders = _order_categories(recipe, block, InBag(batch, samples.rows, samples.ends))
+        first, roots = samples.first(), root_nodes(batch)
+        rules = recipe.rules(batch[0], float(first.weights.sum()))
+        if len(first.rows) > grower.max_rows:
             if ends:
                 finish(grower.take_output())
-            tree = TreeContext(batch[0], rules, sample.unit, orders)
-            grown = grow_node(grower, block, tree, roots, sample)
+            tree = TreeContext(batch[0], rules, first.unit, orders)
+            grown = grow_node(grower, block, tree, roots, first)
             ends.append(grown.ends())
             unfinished_orders += [orders] if orders else []
             finish(grown)
@@ -80,7 +80,7 @@ def fit_trees(
         while done < len(batch):
             if grower.is_output_full():
                 finish(grower.take_output())
-            new_ends = grower.grow(view, rules, roots, sample, sample_ends, done)
+            new_ends = grower.grow(view, rules, roots, samples, done)
             ends.append(new_ends)
             unfinished_orders += [orders.part(done, done + len(new_ends))] if orders else []
             done += len(new_ends)
@@ -94,19 +94,19 @@ def _trees_at_once(grower: Grower, block: Block, sampler: Sampler) -> int:
     settings = grower.recipe.settings
     reweights = settings.balance_classes or grower.recipe.criterion.weight_bits
     rules_need_weight = settings.min_weight_fraction_leaf or settings.min_impurity_decrease
-    has_own_rules = rules_need_weight and not sampler.gives_equal_totals
-    if reweights or has_own_rules or settings.features_per_tree or len(block) > grower.max_rows:
+    has_own_rules = rules_need_weight and (reweights or not sampler.gives_equal_totals)
+    if has_own_rules or settings.features_per_tree or len(block) > grower.max_rows:
         return 1
     n_codes = sum(settings.n_categories)  # each takes about as much working space as eight rows
     return max(BATCH_ROWS // max(len(block), 8 * n_codes), 1)
 
 
-def _reweight(recipe: Recipe, block: Block, sample: Sample) -> Sample:
+def _reweight(recipe: Recipe, block: Block, samples: Samples) -> Samples:
     if recipe.settings.balance_classes:
         n_classes = recipe.settings.n_classes
-        sample = balance(sample, block.y, n_classes, label_weights(sample, block.y, n_classes))
+        samples = balance(samples, block.y, n_classes, label_weights(samples, block.y, n_classes))
     bits = recipe.criterion.weight_bits
-    return coarsen(sample, bits) if bits else sample
+    return coarsen(samples, bits) if bits else samples
 
 
 def _order_categories(recipe: Recipe, block: Block, trees: InBag) -> Orders | None:
@@ -128,8 +128,7 @@ def grow_node(
     while upper.questions:
         upper.advance(grower, visit(grower, view, samples, upper.questions))
     for index in upper.subtrees:
-        ours = samples.pop(index)
-        grower.grow(view, tree.rules, upper.nodes[index], ours, np.array([len(ours.rows)]))
+        grower.grow(view, tree.rules, upper.nodes[index], Samples.of(samples.pop(index)))
         subtrees[index] = grower.take_output().compact()
     return upper.assemble(subtrees)
 

@@ -25,7 +25,7 @@ from daskforest.core.tree.nodes import NODE, NodeRows, NodeStats, Record
 from daskforest.core.tree.partition import note_split
 from daskforest.core.tree.recipe import Recipe
 from daskforest.core.tree.row_search import RowSearch
-from daskforest.core.tree.sampling import Sample, SampleSpace, sample_space
+from daskforest.core.tree.sampling import Samples, SampleSpace, sample_space
 from daskforest.core.tree.search import BestSplit, HistogramSearch, Problem
 from daskforest.core.tree.splitter import Parts, apply_best_split, find_best_split
 from daskforest.core.tree.stopping import Rules, is_worth_it, may_split
@@ -36,8 +36,8 @@ U = np.uint64  # for indexes: Numba checks signed ones for wrap-around
 # would save passes over the table, but a thread's working space takes about 100 bytes a row.
 MAX_ROWS, MAX_SHARE = 2**17, 1 / 6
 SMALL_TABLE = 300_000  # rows, for which that space is too little to be worth saving
-BATCH_ROWS = 2**18  # small trees grow several to a call, since Python holds the GIL in between
-_OUTPUT_BATCH = 2**15  # leaves or values that are worth the cost of taking them out
+BATCH_ROWS = 2**19  # small trees grow several to a call, since Python holds the GIL in between
+_OUTPUT_BATCH = 2**16  # leaves or values that are worth the cost of taking them out
 _OUTPUT_TREES = 32  # or as many trees of a leaf a row, so that a tiny table needs little room
 
 
@@ -114,19 +114,12 @@ class Grower:
         return len(rows)
 
     def grow(
-        self,
-        view: BlockView,
-        rules: Rules,
-        roots: np.ndarray,
-        samples: Sample,
-        ends: np.ndarray,
-        first: int = 0,
+        self, view: BlockView, rules: Rules, roots: np.ndarray, samples: Samples, first: int = 0
     ) -> np.ndarray:
         """Grow `roots` from `first` on, until the output is full, which it must not be already.
-        Their samples lie end to end. Returns where each tree ends in the output."""
-        samples = Sample(samples.rows, samples.weights.astype(np.int64, copy=False), samples.unit)
+        Returns where each tree ends in the output."""
         after = np.empty((len(roots), 4), int)
-        arguments = view, rules, roots, samples, ends, first, after
+        arguments = view, rules, roots, samples, first, after
         while (stop := self.run(_grow_each, *arguments)) == first:
             held, before = self.output(), self.work.ends
             self._set_workspace(self.work.parts, self.work.rows, 4 * len(self.work.entries.values))
@@ -216,25 +209,25 @@ def _grow_each(
     view: BlockView,
     rules: Rules,
     roots: np.ndarray,
-    samples: Sample,
-    ends: np.ndarray,
+    samples: Samples,
     first: int,
     output_ends: np.ndarray,
 ) -> int:
     """The kernel. Returns the first tree for whose nodes or values there was no room."""
-    start = ends[first - 1] if first else 0
+    start = samples.ends[first - 1] if first else 0
     for tree in range(first, len(roots)):
         if _is_full(work):
             return tree
-        for row in range(U(ends[tree] - start)):
+        n_rows = samples.ends[tree] - start
+        for row in range(U(n_rows)):
             work.rows.ids[0, row] = samples.rows[U(start) + row]
             work.rows.weights[0, row] = samples.weights[U(start) + row]
         work.nodes[0], view.orders.tree[0] = roots[tree], tree
-        if not grow_tree(work, view, rules, ends[tree] - start, samples.unit):
+        if not grow_tree(work, view, rules, n_rows, samples.units[tree]):
             return tree
         for axis in range(len(work.ends)):
             output_ends[tree, axis] = work.ends[axis]
-        start = ends[tree]
+        start += n_rows
     return len(roots)
 
 

@@ -1,31 +1,65 @@
-"""Changing the weights of one tree's sample."""
+"""Changing the weights of trees' samples, each tree by its own factors."""
 
 import numpy as np
 
-from daskforest.core.tree.sampling import Sample, in_units, weight_unit
+from daskforest.core.jit import kernel, read_only
+from daskforest.core.tree.sampling import Samples, in_units, weight_unit
+
+U = np.uint64
 
 
-def label_weights(sample: Sample, y: np.ndarray, n_classes: tuple[int, ...]) -> np.ndarray:
-    """The sample's weight under each label of each output. Blocks' results add up exactly."""
-    by_output = [np.bincount(labels[sample.rows], sample.weights, sum(n_classes)) for labels in y]
-    return np.sum(by_output, axis=0)
+def label_weights(samples: Samples, y: np.ndarray, n_classes: tuple[int, ...]) -> np.ndarray:
+    """Trees x the labels of all outputs: the sample's weight. Blocks' results add up exactly."""
+    totals = np.zeros((len(samples.ends), sum(n_classes)))
+    _add_by_label(Samples(*map(read_only, samples)), read_only(y), totals)
+    return totals
 
 
 def balance(
-    sample: Sample, y: np.ndarray, n_classes: tuple[int, ...], totals: np.ndarray
-) -> Sample:
-    """Give every class the same weight, from the `label_weights` of the tree's whole sample."""
-    weight, weights, headroom = totals[: n_classes[0]].sum(), sample.weights.astype(float), 1.0
-    for output, held in enumerate(np.split(totals, np.cumsum(n_classes[:-1], dtype=int))):
-        factors = weight / np.count_nonzero(held) / np.where(held > 0, held, np.inf)
-        weights *= factors[y[output, sample.rows] - sum(n_classes[:output])]
-        headroom *= factors.max() if output else 1.0  # the first output keeps the total as it is
-    unit = weight_unit(headroom, int(weight))
-    return Sample(sample.rows, in_units(weights, unit), sample.unit * unit)
+    samples: Samples, y: np.ndarray, n_classes: tuple[int, ...], totals: np.ndarray
+) -> Samples:
+    """Give every class the same weight, from the `label_weights` of the trees' whole samples."""
+    by_output = np.split(totals, np.cumsum(n_classes[:-1], dtype=int), axis=1)
+    weights = by_output[0].sum(axis=1, keepdims=True)
+    factors = [
+        weights / np.count_nonzero(held, axis=1, keepdims=True) / np.where(held > 0, held, np.inf)
+        for held in by_output
+    ]
+    headroom = np.ones(len(totals))
+    for ours in factors[1:]:  # the first output keeps the total as it is
+        headroom *= ours.max(axis=1)
+    units = np.array([*map(weight_unit, headroom, weights[:, 0], strict=True)])
+    balanced = samples._replace(weights=np.empty_like(samples.weights), units=samples.units * units)
+    inputs = Samples(*map(read_only, samples)), read_only(y), np.hstack(factors), units
+    _scale(*inputs, balanced.weights)
+    return balanced
 
 
-def coarsen(sample: Sample, bits: int) -> Sample:
+def coarsen(samples: Samples, bits: int) -> Samples:
     """Count in the largest unit that loses nothing, or one that fits the total in `bits`."""
-    used = int(np.bitwise_or.reduce(sample.weights))
-    unit = max(float(used & -used), 2.0 ** (int(sample.weights.sum()).bit_length() - bits))
-    return Sample(sample.rows, in_units(sample.weights, unit), sample.unit * unit)
+    starts = np.append(0, samples.ends[:-1])
+    used = np.bitwise_or.reduceat(samples.weights, starts)
+    total_bits = np.frexp(np.add.reduceat(samples.weights, starts))[1]
+    units = np.maximum(used & -used, 2.0 ** (total_bits - bits))
+    weights = in_units(samples.weights, units.repeat(samples.ends - starts))
+    return samples._replace(weights=weights, units=samples.units * units)
+
+
+@kernel
+def _add_by_label(samples: Samples, y: np.ndarray, totals: np.ndarray) -> None:
+    for tree in range(len(totals)):
+        for labels in y:
+            for i in range(U(samples.ends[tree - 1] if tree else 0), U(samples.ends[tree])):
+                totals[tree, U(labels[samples.rows[i]])] += samples.weights[i]
+
+
+@kernel
+def _scale(
+    samples: Samples, y: np.ndarray, factors: np.ndarray, units: np.ndarray, out: np.ndarray
+) -> None:
+    for tree in range(len(factors)):
+        for i in range(U(samples.ends[tree - 1] if tree else 0), U(samples.ends[tree])):
+            weight = float(samples.weights[i])
+            for output in range(U(len(y))):
+                weight *= factors[tree, U(y[output, samples.rows[i]])]
+            out[i] = np.ceil(weight / units[tree])  # so that none vanishes

@@ -12,7 +12,7 @@ coins. Each parts them in its own way, into rows that choose splits and rows tha
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -69,6 +69,23 @@ class Sample(NamedTuple):
     unit: float
 
 
+class Samples(NamedTuple):
+    """Several trees' samples, end to end."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    ends: np.ndarray  # one a tree
+    units: np.ndarray  # one a tree
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        weights = sample.weights.astype(np.int64, copy=False)  # they are narrowed to wait or travel
+        return cls(sample.rows, weights, np.array([len(weights)]), np.array([sample.unit]))
+
+    def first(self) -> Sample:
+        return Sample(self.rows[: self.ends[0]], self.weights[: self.ends[0]], float(self.units[0]))
+
+
 class SampleSpace(NamedTuple):
     """Room to draw in. Workers return freed memory at once, so reusing it spares page faults."""
 
@@ -106,7 +123,7 @@ def weight_unit(max_weight: float, n_rows: int) -> float:
     return math.ldexp(1.0, math.frexp(max_weight)[1] + int(n_rows).bit_length() - _WEIGHT_BITS)
 
 
-def in_units(weights: np.ndarray, unit: float) -> np.ndarray:
+def in_units(weights: np.ndarray, unit: float | np.ndarray) -> np.ndarray:
     """Rounded up, so that no positive weight vanishes."""
     return np.ceil(np.asarray(weights, np.float64) / unit).astype(np.int64)
 
@@ -205,20 +222,19 @@ class Sampler:
         return counts if by_tree.ndim else counts[0]
 
     def sample(self, seed: int) -> Sample:
-        (rows, weights, unit), _ = self.samples([seed], sample_space(self.population.n_rows))
+        rows, weights, unit = self.samples([seed], sample_space(self.population.n_rows)).first()
         return Sample(rows.copy(), weights.copy(), unit)
 
-    def samples(self, seeds: Sequence[int], space: SampleSpace) -> tuple[Sample, np.ndarray]:
-        """Several trees' samples end to end, and where each ends. They last until `space`, which
-        needs room for all the rows for each tree, is used again."""
+    def samples(self, seeds: Sequence[int], space: SampleSpace) -> Samples:
+        """They last until `space`, which needs room for each tree's every row, is used again."""
         counts = space.counts[: len(seeds) * self.population.n_rows].reshape(len(seeds), -1)
         self._count(np.array(seeds, U), counts)
         if self.sampling.bag_size:
             counts &= SPLITTING
         ends = np.empty(len(seeds), np.int64)
         _list_drawn(counts, _NO_AMOUNTS if self._units is None else self._units, space, ends)
-        unit = 1.0 if self._units is None else self.sampling.weight_unit
-        return Sample(space.rows[: ends[-1]], space.weights[: ends[-1]], unit), ends
+        units = np.full(len(seeds), 1.0 if self._units is None else self.sampling.weight_unit)
+        return Samples(space.rows[: ends[-1]], space.weights[: ends[-1]], ends, units)
 
     def _count(self, seeds: np.ndarray, counts: np.ndarray) -> None:
         if not self.sampling.n_draws:
