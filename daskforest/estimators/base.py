@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from pandas.api.types import infer_dtype
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
@@ -232,8 +233,9 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
         predicted, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
         y = given["y"]
-        if self.n_outputs_ > 1:
-            y = (y == predicted).all(axis=1)
+        is_text = all(infer_dtype(each, skipna=False) == "string" for each in (y, predicted))
+        if self.n_outputs_ > 1 or (is_text and y.ndim == 1):  # the metric would sort all the text
+            y = (y == predicted).reshape(len(y), -1).all(axis=1)
             predicted = np.ones_like(y)
         return accuracy_score(y, predicted, sample_weight=given.get("sample_weight"))
 
