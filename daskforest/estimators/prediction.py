@@ -29,6 +29,7 @@ def map_rows(
     columns: Any = None,
     dims: tuple[str, ...] = (),
     cost: float = 1.0,
+    tile_rows: int = 1,
     label: str | None = None,
 ) -> Any:
     """`finish(walk(forest, features, None))`, which has the given `shape` for each row.
@@ -45,6 +46,7 @@ def map_rows(
         fitted.forest if payload is None else payload,
         n_jobs=model.n_jobs,
         cost=cost * max(fitted.forest.mean_depth / WALK_STEPS, 1),
+        tile_rows=tile_rows,
         label=label,
     )
     if (rows := encode_few_rows(schema, X)) is not None:

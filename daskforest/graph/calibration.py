@@ -5,20 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.sampling import Sampler, Sampling, mark_undrawn
+from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.core.tree.seeds import U, derive
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
-from daskforest.graph.mapping import THREAD_WALKS
+from daskforest.graph.out_of_bag import add_unseen, count_trees, find_unseen
 from daskforest.graph.rows import Rows
 from daskforest.graph.runner import Runner
-from daskforest.graph.threads import map_evenly
-from daskforest.storage.forest import StoredForest
 
-_COUNTS_AT_ONCE = 2**19
-# In rows x trees: what is done before a cluster's tasks would start, and what a thread is worth.
-_FEW_DRAWS = 2**21
-_THREAD_DRAWS = 100_000
+_FEW_DRAWS = 2**21  # rows x trees, which are done before a cluster's tasks would start
 
 
 class UnseenRows(NamedTuple):
@@ -52,15 +47,7 @@ def _sample_block(
     numbers = rows.first_row + np.arange(len(rows))
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     chosen = np.flatnonzero((derive(U(seed), numbers) <= share * 2.0**64) & (weights > 0))
-    unseen = np.empty((len(tree_seeds), len(chosen)), bool)
-    at_once = 1 + _COUNTS_AT_ONCE // len(rows)
-
-    def redraw(trees: slice) -> None:
-        for first in range(trees.start, trees.stop, at_once):
-            some = slice(first, min(first + at_once, trees.stop))
-            mark_undrawn(sampler.counts(tree_seeds[some]), chosen, unseen[some])
-
-    map_evenly(redraw, len(tree_seeds), len(tree_seeds) * len(rows) // _THREAD_DRAWS, n_jobs)
+    unseen = find_unseen(sampler, tree_seeds, chosen, n_jobs)
     if not (usable := unseen.any(axis=0)).all():
         chosen, unseen = chosen[usable], unseen.compress(usable, axis=1)
     return UnseenRows(
@@ -70,13 +57,5 @@ def _sample_block(
 
 def unseen_means(runner: Runner, forest: Forest, X: Any, unseen: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(unseen), forest.width))
-
-    def walk(rows: slice) -> None:
-        forest.add_values(X[rows], sums[rows], unseen[rows].T)
-
-    n_tasks = 1  # for stored trees, which each task would read again
-    if not isinstance(forest, StoredForest):
-        n_tasks = unseen.size // THREAD_WALKS
-        walk(slice(0))  # builds the layout that the threads share
-    map_evenly(walk, len(unseen), n_tasks, runner.n_jobs)
-    return sums / unseen.sum(axis=1, keepdims=True, dtype=np.min_scalar_type(len(forest)))
+    add_unseen(forest, X, unseen.T, sums, runner.n_jobs)
+    return sums / count_trees(unseen.T)[:, None]

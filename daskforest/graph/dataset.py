@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import cached_property, partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, cycle, pairwise
 from math import ceil
 from typing import Any
 
@@ -30,6 +30,7 @@ from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys, wit
 from daskforest.graph.runner import Runner
 from daskforest.graph.sending import as_task, in_turn, split_forest, within_graph
 from daskforest.graph.tasks import share, task, tasks
+from daskforest.graph.threads import even_spans
 from daskforest.storage.forest import batches
 
 NAMES = ("X", "y", "sample_weight", "groups")
@@ -83,6 +84,15 @@ class Dataset:
     def feature_blocks(self) -> list[Delayed]:
         """Blocks with the right X, which are kept as they are."""
         return self.blocks if self._amends is None else self._amends[0].feature_blocks
+
+    @property
+    def threads_a_block(self) -> int:
+        """This process's threads that each block's task may use. A short table has few blocks."""
+        return self._shares_a_block if self.runner.client is None else 1
+
+    @property
+    def _shares_a_block(self) -> int:
+        return max(self.runner.capacity.n_threads // (len(self.bounds) - 1), 1)
 
     def _keep_rows(self, function: Callable, calls: Iterable[Sequence]) -> list[Delayed]:
         if self.runner.has_disk_cache:
@@ -190,14 +200,41 @@ class Dataset:
         runner.release([shared, *held])
         return results
 
+    def map_trees(
+        self,
+        function: Callable,
+        forest: Forest,
+        sampling: Sampling | None,
+        *arguments: Any,
+        label: str | None = None,
+    ) -> list[list]:
+        """For each block, an item for each tree: `function(rows, sampler, trees, *arguments)` lists
+        those of some trees. However few the blocks, there are tasks for all the threads."""
+        runner, parts = self.runner, split_forest(forest, self.runner.capacity)
+        blocks = list(zip(self.blocks, self.offsets(sampling), strict=True))
+        by_block: list[list] = [[] for _ in blocks]
+        (shared,) = runner.persist([share(list(arguments), "arguments")])
+        with Progress(label, len(forest) * len(blocks), "step", runner.verbose) as progress:
+            for trees, part in zip(in_turn(runner, parts), parts, strict=True):
+                calls = [
+                    (function, block, sampling, offset, trees, span, shared)
+                    for span in even_spans(len(part), self._shares_a_block)
+                    for block, offset in blocks
+                ]
+                applied = tasks("apply-trees", _with_some_trees, calls)
+                results = runner.watch(applied, lambda items: progress.advance(len(items)))
+                for items, more in zip(cycle(by_block), results):
+                    items += more
+        runner.release([shared])
+        return by_block
+
     def map_out_of_bag(
         self, function: Callable, forest: Forest, sampling: Sampling, *arguments: Any
     ) -> list:
         """`function(mean, rows, *arguments)` for each block; NaN marks a row in every sample."""
         finish = partial(finish_out_of_bag, function, arguments)
-        return self.fold(
-            add_out_of_bag, forest, sampling, finish=finish, label="Scoring out of bag"
-        )
+        n_jobs, label = self.threads_a_block, "Scoring out of bag"
+        return self.fold(add_out_of_bag, forest, sampling, n_jobs, finish=finish, label=label)
 
     def mean_out_of_bag(self, forest: Forest, sampling: Sampling) -> np.ndarray:
         return join_rows(*self.map_out_of_bag(_mean_alone, forest, sampling))
@@ -335,6 +372,18 @@ def _with_sampler(
 ) -> Any:
     sampler: Sampler | None = None if sampling is None else rows.sampler(sampling, offset)
     return function(rows, sampler, *arguments)
+
+
+def _with_some_trees(
+    function: Callable,
+    rows: Rows,
+    sampling: Sampling | None,
+    offset: Offset,
+    forest: Forest,
+    span: slice,
+    arguments: list,
+) -> Any:
+    return _with_sampler(function, rows, sampling, offset, [forest[span], *arguments])
 
 
 def _step(

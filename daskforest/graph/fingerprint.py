@@ -6,10 +6,9 @@ import numpy as np
 
 from daskforest.core.arrays.hashing import add_up_rows, scramble, weigh_cells
 from daskforest.graph.blocks import is_sparse
-from daskforest.graph.threads import map_evenly
+from daskforest.graph.threads import THREAD_CELLS, map_evenly
 
 TILE_CELLS = 1 << 16  # stays in cache
-THREAD_CELLS = 1 << 19  # fewer are hashed before another thread has started
 
 
 def hash_rows(table: Any, first_row: int, n_jobs: int | None = 1) -> int:

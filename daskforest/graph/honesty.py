@@ -23,15 +23,15 @@ def fill_forest(
     filled, size = [], 1 + ENTRIES_AT_ONCE // data.n_rows
     for start in range(0, len(trees), size):
         some = trees[start : start + size]
-        blocks = data.fold(_find_leaves, Forest(some), sampling, label="Filling leaves")
+        blocks = data.map_trees(_find_leaves, Forest(some), sampling, label="Filling leaves")
         for tree, *found in zip(some, *blocks, strict=True):
             rows, leaves = map(np.concatenate, zip(*found, strict=True))
             filled.append(fill_leaves(tree, rows, leaves, terms, weights))
     return filled
 
 
-def _find_leaves(rows: Rows, sampler: Sampler, forest: Forest, so_far: Found | None) -> Found:
-    found, size = list(so_far or []), 1 + MASK_ENTRIES // len(rows)
+def _find_leaves(rows: Rows, sampler: Sampler, forest: Forest) -> Found:
+    found, size = Found(), 1 + MASK_ENTRIES // len(rows)
     for start in range(0, len(forest), size):
         some = forest[start : start + size]
         mask = sampler.counts(seeds_of(some)) == FILLING

@@ -9,7 +9,7 @@ from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.tree.forest import Forest
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import SURELY_FITS
-from daskforest.graph.rows import Rows
+from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.workers import local_memory
 from daskforest.storage.forest import leaf_counts
 
@@ -34,26 +34,22 @@ def gather_leaf_samples(data: Dataset, forest: Forest) -> LeafSamples:
             f"{len(forest):,} trees. That needs about {needed / 1e9:.1f} GB, but this process has "
             f"{free / 1e9:.1f} GB free. Use fewer trees or rows."
         )
-    blocks = data.fold(
-        _add_leaves, forest, None, dtype, finish=_weighted_rows, label="Filling leaves"
-    )
-    targets, weights, leaves = zip(*blocks, strict=True)
-    return LeafSamples.of(np.concatenate(targets), np.concatenate(weights), np.hstack(leaves))
+    by_block = data.map_trees(_find_leaves, forest, None, dtype, label="Filling leaves")
+    leaves = np.concatenate([piece for pieces in zip(*by_block, strict=True) for piece in pieces])
+    targets, weights = join_labels(*data.map(_weighted_labels, None))
+    return LeafSamples.of(targets, weights, leaves.reshape(len(forest), -1))
 
 
-def _add_leaves(
-    rows: Rows, _: None, trees: Forest, so_far: list[np.ndarray] | None, dtype: np.dtype
-) -> list[np.ndarray]:
+def _find_leaves(rows: Rows, _: None, trees: Forest, dtype: np.dtype) -> list[np.ndarray]:
     leaves = np.empty((len(trees), len(rows)), dtype)
     step = max(1, TILE_ENTRIES // len(trees))
     for start in range(0, len(rows), step):
         leaves[:, start : start + step] = trees.leaves(rows.X[start : start + step]).T
-    return [*(so_far or []), leaves]
+    return list(leaves if rows.weights is None else leaves.compress(rows.weights > 0, axis=1))
 
 
-def _weighted_rows(by_batch: list[np.ndarray], rows: Rows) -> tuple:
-    leaves = np.vstack(by_batch)
+def _weighted_labels(rows: Rows, _: None) -> tuple:
     if rows.weights is None:
-        return rows.y, np.ones(len(rows)), leaves
+        return rows.y, np.ones(len(rows))
     kept = rows.weights > 0
-    return rows.y[kept], rows.weights[kept], leaves[:, kept]
+    return rows.y[kept], rows.weights[kept]

@@ -17,7 +17,7 @@ from daskforest.graph.plan import shrinking_tasks
 from daskforest.graph.progress import Progress
 from daskforest.graph.sending import for_walking, kept_beside, kept_on_cluster, within_graph
 from daskforest.graph.tasks import share
-from daskforest.graph.threads import map_in_order, spans_between
+from daskforest.graph.threads import count_useful, map_in_order, spans_between
 from daskforest.storage.forest import BATCH_BYTES, batches, size_of
 
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)
@@ -63,12 +63,14 @@ def map_forest(
     meta: Any = None,
     n_jobs: int | None = None,
     cost: float = 1.0,
+    tile_rows: int = 1,
     label: str | None = None,
 ) -> Any:
     """`finish(walk(forest, encode(block), None), block)` over the rows of X.
 
     `forest` may be any payload with a length, but only a `Forest` is ever cut into batches.
-    `cost` is the work for each row and tree, in walks. `meta` is the result for zero rows.
+    `cost` is the work for each row and tree, in walks. However high that is, a task may take
+    `tile_rows`. `meta` is the result for zero rows.
     """
     if is_lazy(X):
         return _map_lazily(walk, forest, X, encode, finish, meta)
@@ -77,15 +79,21 @@ def map_forest(
     if work < 2 * THREAD_WALKS:
         result = _walk_batches(walk, forest, features, None)
     else:
-        result = _walk_on_threads(walk, forest, features, work, n_jobs, label)
+        result = _walk_on_threads(walk, forest, features, work, tile_rows, n_jobs, label)
     return result if finish is None else finish(result, X)
 
 
 def _walk_on_threads(
-    walk: Walk, forest: Any, features: Any, work: float, n_jobs: int | None, label: str | None
+    walk: Walk,
+    forest: Any,
+    features: Any,
+    work: float,
+    tile_rows: int,
+    n_jobs: int | None,
+    label: str | None,
 ) -> np.ndarray:
     n_rows, n_threads = features.shape[0], workers.count_threads(n_jobs)
-    n_useful = min(n_threads, int(work / THREAD_WALKS))
+    n_useful = count_useful(n_threads, work / THREAD_WALKS)
     if is_sparse(features):
         features = features.tocsr()
 
@@ -94,7 +102,8 @@ def _walk_on_threads(
         row_work, last = part * work / n_rows, inf
         if isinstance(trees, Forest):
             last = max(LAST_WALKS / row_work, LAST_ROWS_A_NODE * trees.mean_nodes)
-        sizes = shrinking_tasks(n_rows, ceil(TASK_WALKS / row_work), last, n_useful)
+        most = max(ceil(TASK_WALKS / row_work), tile_rows)
+        sizes = shrinking_tasks(n_rows, most, last, n_useful)
 
         def walk_rows(rows: slice) -> np.ndarray:
             return walk(trees, features[rows], None if so_far is None else so_far[rows])

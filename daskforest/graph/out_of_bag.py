@@ -1,21 +1,58 @@
-"""The tasks that predict one block's rows from the trees that did not draw them."""
+"""Predicting rows from the trees that did not draw them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.sampling import Sampler
+from daskforest.core.tree.sampling import Sampler, mark_undrawn
+from daskforest.graph.mapping import THREAD_WALKS
 from daskforest.graph.rows import Rows
-from daskforest.storage.forest import seeds_of
+from daskforest.graph.threads import map_evenly
+from daskforest.storage.forest import StoredForest, seeds_of
 
 MASK_ENTRIES = 1 << 22
+_COUNTS_AT_ONCE = 2**19
+_THREAD_DRAWS = 100_000  # fewer are made before another thread has started
 
 Sums = tuple[np.ndarray, np.ndarray]  # each row's summed values, and its number of trees
 
 
-def add_out_of_bag(rows: Rows, sampler: Sampler, forest: Forest, so_far: Sums | None) -> Sums:
+def find_unseen(
+    sampler: Sampler, seeds: Sequence[int], chosen: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    """Trees x the chosen rows of a block: whether the tree's sample leaves the row out."""
+    unseen, n_rows = np.empty((len(seeds), len(chosen)), bool), sampler.population.n_rows
+    at_once = 1 + _COUNTS_AT_ONCE // n_rows
+
+    def redraw(trees: slice) -> None:
+        for first in range(trees.start, trees.stop, at_once):
+            some = slice(first, min(first + at_once, trees.stop))
+            mark_undrawn(sampler.counts(seeds[some]), chosen, unseen[some])
+
+    map_evenly(redraw, len(seeds), len(seeds) * n_rows // _THREAD_DRAWS, n_jobs)
+    return unseen
+
+
+def add_unseen(
+    forest: Forest, X: Any, unseen: np.ndarray, sums: np.ndarray, n_jobs: int | None
+) -> None:
+    """Add each tree's values to the sums of the rows that it has not seen."""
+
+    def walk(rows: slice) -> None:
+        forest.add_values(X[rows], sums[rows], unseen[:, rows])
+
+    n_shares = 1  # for stored trees, which each thread would read again
+    if not isinstance(forest, StoredForest):
+        n_shares = unseen.size // THREAD_WALKS
+        walk(slice(0))  # builds the layout that the threads share
+    map_evenly(walk, len(sums), n_shares, n_jobs)
+
+
+def add_out_of_bag(
+    rows: Rows, sampler: Sampler, forest: Forest, so_far: Sums | None, n_jobs: int = 1
+) -> Sums:
     if so_far is None:
         total, n_trees = np.zeros((len(rows), forest.width)), np.zeros(len(rows), np.int64)
     else:
@@ -24,10 +61,14 @@ def add_out_of_bag(rows: Rows, sampler: Sampler, forest: Forest, so_far: Sums | 
     step = max(MASK_ENTRIES // len(rows), 1)
     for start in range(0, len(forest), step):
         some = forest[start : start + step]
-        mask = sampler.counts(seeds_of(some)) == 0
-        some.add_values(X, total, mask)
-        n_trees += mask.sum(axis=0)
+        unseen = find_unseen(sampler, seeds_of(some), np.arange(len(rows)), n_jobs)
+        add_unseen(some, X, unseen, total, n_jobs)
+        n_trees += count_trees(unseen)
     return total, n_trees
+
+
+def count_trees(unseen: np.ndarray) -> np.ndarray:
+    return unseen.sum(axis=0, dtype=np.min_scalar_type(len(unseen)))  # wider would be far slower
 
 
 def finish_out_of_bag(function: Callable, arguments: tuple, sums: Sums, rows: Rows) -> Any:

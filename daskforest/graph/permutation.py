@@ -7,6 +7,7 @@ would make a column of identifiers look important.
 """
 
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ POOL_ENTRIES = 1 << 23
 @dataclass(frozen=True)
 class _Pool:
     X: Any
+    index_of: dict[int, int]  # by a tree's seed: its place in the next two
     unseen: np.ndarray  # trees x donors
     earlier: dict[int, np.ndarray]  # by a block's first row: each tree's unseen rows before it
 
@@ -49,11 +51,11 @@ def shuffled_error_increases(
     offers = data.map(_offer_donors, sampling, seeds, data.n_rows, seed, label="Drawing donors")
     donors, unseen, counts = zip(*offers, strict=True)
     earlier = dict(zip(data.bounds, np.cumsum(counts, axis=0) - counts, strict=False))
-    pool = _Pool(join_rows(*donors), np.hstack(unseen), earlier)
+    pool = _Pool(join_rows(*donors), dict(zip(seeds, count())), np.hstack(unseen), earlier)
 
     arguments = measure, pool, membership, n_repeats, seed
-    by_block = data.fold(_shuffle_block, forest, sampling, *arguments, label="Shuffling")
-    totals = np.sum(by_block, axis=0)
+    by_block = data.map_trees(_shuffle_block, forest, sampling, *arguments, label="Shuffling")
+    totals = np.sum(by_block, axis=0).T
     increases, weights = totals[:-1], totals[-1]
     return increases[:, weights > 0] / weights[weights > 0]
 
@@ -81,28 +83,24 @@ def _shuffle_block(
     rows: Rows,
     sampler: Sampler,
     forest: Forest,
-    so_far: np.ndarray | None,
     measure: ErrorMeasure,
     pool: _Pool,
     membership: sparse.csc_array,
     n_repeats: int,
     seed: int,
-) -> np.ndarray:
-    """A column for each tree: its summed increases, then the weight of the rows behind them."""
+) -> list[np.ndarray]:
+    """For each tree: its summed increases, then the weight of the rows behind them."""
     X = rows.X if is_sparse(rows.X) else np.ascontiguousarray(rows.X)
     truth = measure.truth(rows.y, rows.weights)
-    totals = np.zeros((membership.shape[1] + 1, len(forest)))
-    if so_far is not None:
-        totals = np.hstack([so_far, totals])
-    for index, tree in enumerate(measure.rescale(forest).trees, totals.shape[1] - len(forest)):
+    totals = list(np.zeros((len(forest), membership.shape[1] + 1)))
+    for tree, own in zip(measure.rescale(forest).trees, totals, strict=True):
+        index = pool.index_of[tree.seed]
         scored = np.flatnonzero(unseen_rows(rows, sampler, tree.seed))
         donors = np.flatnonzero(pool.unseen[index])
         if len(scored) and len(donors):
             random = np.random.default_rng([seed, tree.seed])  # every block draws the same shuffle
             turns = (pool.earlier[rows.first_row][index] + np.arange(len(scored))) % len(donors)
             picks = random.permutation(donors)[turns]
-            totals[:-1, index] = error_increases(
-                tree, X, truth, scored, pool.X, picks, membership, n_repeats
-            )
-            totals[-1, index] = truth.weight[scored].sum() * rows.y.shape[1]
+            own[:-1] = error_increases(tree, X, truth, scored, pool.X, picks, membership, n_repeats)
+            own[-1] = truth.weight[scored].sum() * rows.y.shape[1]
     return totals

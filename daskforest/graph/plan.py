@@ -9,6 +9,7 @@ from dask.utils import format_bytes, parse_bytes
 
 from daskforest.core.tree.recipe import Recipe
 from daskforest.graph.tasks import even_bounds
+from daskforest.graph.threads import count_useful
 from daskforest.graph.workers import Capacity, local_memory
 
 TASK_MEMORY_KEY = "daskforest.task-memory"
@@ -29,6 +30,7 @@ DISK_COPIES = 4  # the rows, their ranks in pieces and joined, and the sorted va
 # A tree's work is counted in rows x features tried x depth. A full task gets at least 50 times the
 # work that scheduling it costs.
 THREAD_TASK_WORK = 50_000_000
+THREAD_WORK = 1_000_000  # less is done before another thread has started
 LAST_TASK_WORK = 5_000_000  # less is not worth sharing out again
 ROUND_SHARE = 2 / 3  # of the trees that are left, which allows for a core of half the speed
 CLUSTER_TASK_WORK = 120_000_000
@@ -107,7 +109,9 @@ def tree_task_bounds(
     tree_work = n_rows * (settings.max_features + 2) * depth
     if not on_cluster:
         most, last = ceil(THREAD_TASK_WORK / tree_work), LAST_TASK_WORK / tree_work
-        sizes = shrinking_tasks(n_trees, most, last, n_threads)
+        slowness = recipe.search.slowness * (1 + recipe.width // 6)  # each value column is scored
+        n_useful = count_useful(n_threads, slowness * n_trees * tree_work / THREAD_WORK)
+        sizes = shrinking_tasks(n_trees, most, last, n_useful)
         return list(accumulate(reversed(sizes), initial=0))  # Dask's threads start from the end
     # With more than two tasks a thread the scheduler queues them, and hands each to the first free
     # worker: also to one that joins late, or has no copy of the table yet.

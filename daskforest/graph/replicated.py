@@ -25,10 +25,8 @@ from daskforest.graph.plan import drawn_rows, tree_task_bounds
 from daskforest.graph.ranking import rank_blocks, rank_whole, take_labels, with_codes
 from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.tasks import Inputs, share, task, tasks
-from daskforest.graph.threads import map_evenly
+from daskforest.graph.threads import THREAD_CELLS, map_evenly
 from daskforest.graph.workers import check_version
-
-_THREAD_CELLS = 2**19  # fewer are copied before another thread has started
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +93,8 @@ def _table_in_place(data: Dataset, rows: Rows, recipe: Recipe) -> TrainingTable:
     if 4 * drawn_rows(recipe) < len(rows):  # too few nodes would read the copy
         return table
     # On a cluster it would be sent too.
-    n_spans = len(rows) * data.n_features // _THREAD_CELLS
-    map_spans = partial(map_evenly, most_spans=n_spans, n_jobs=data.runner.n_jobs)
+    n_shares = len(rows) * data.n_features // THREAD_CELLS
+    map_spans = partial(map_evenly, n_shares=n_shares, n_jobs=data.runner.n_jobs)
     return replace(table, block=table.block.with_transpose(recipe.settings, map_spans))
 
 

@@ -1,7 +1,6 @@
 """The tasks that apply a survival forest: risks, curves, and both out of bag."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from daskforest.graph.out_of_bag import Sums, add_out_of_bag
 from daskforest.graph.permutation import choose_pool, unseen_rows
 from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.sending import as_task, split_forest
-from daskforest.graph.tasks import even_bounds, share, tasks
+from daskforest.graph.tasks import share, tasks
+from daskforest.graph.threads import even_spans
 from daskforest.storage.forest import seeds_of
 
 
@@ -56,15 +56,16 @@ def has_weighted_event(rows: Rows, _: None) -> bool:
 
 def out_of_bag_risks(data: Dataset, forest: Forest, sampling: Sampling) -> tuple:
     """Each row's risk, which is NaN if every tree drew it; then the rows' y and weights."""
-    blocks = data.fold(
-        _add_risks, forest, sampling, finish=_with_labels, label="Scoring out of bag"
-    )
+    n_jobs, label = data.threads_a_block, "Scoring out of bag"
+    blocks = data.fold(_add_risks, forest, sampling, n_jobs, finish=_with_labels, label=label)
     risks, labels = zip(*blocks, strict=True)
     return np.concatenate(risks), *join_labels(*labels)
 
 
-def _add_risks(rows: Rows, sampler: Sampler, trees: Forest, so_far: Sums | None) -> Sums:
-    return add_out_of_bag(rows, sampler, risk_forest(trees), so_far)
+def _add_risks(
+    rows: Rows, sampler: Sampler, trees: Forest, so_far: Sums | None, n_jobs: int
+) -> Sums:
+    return add_out_of_bag(rows, sampler, risk_forest(trees), so_far, n_jobs)
 
 
 def _with_labels(sums: Sums, rows: Rows) -> tuple:
@@ -97,10 +98,9 @@ def shuffled_concordance_falls(
     pool = share([join_rows(*X), *join_labels(*labels), membership.tocsr()], "pool")
     unseen, runner, calls, first = np.hstack(unseen_by_block), data.runner, [], 0
     for part in split_forest(forest, runner.capacity):
-        bounds = even_bounds(len(part), min(len(part), 2 * runner.capacity.n_threads))
-        for start, stop in pairwise(bounds):
-            masks = share(unseen[first + start : first + stop], "unseen")
-            calls.append((as_task(part[start:stop]), masks, pool, n_repeats, seed))
+        for span in even_spans(len(part), 2 * runner.capacity.n_threads):
+            masks = share(unseen[first:][span], "unseen")
+            calls.append((as_task(part[span]), masks, pool, n_repeats, seed))
         first += len(part)
     falls = np.hstack(runner.compute(tasks("shuffle", _concordance_falls, calls), "Shuffling"))
     return falls[:, ~np.isnan(falls[0])]

@@ -6,25 +6,35 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from itertools import pairwise, starmap
+from math import sqrt
 
 from daskforest.graph.tasks import even_bounds
 from daskforest.graph.workers import count_threads
 
+THREAD_CELLS = 2**19  # fewer are copied or hashed before another thread has started
+
+_NAME = "daskforest"
 _idle = threading.local()
 
 
 @contextmanager
 def kept_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
     """New threads take milliseconds to get going, so each caller keeps its last pool. One that
-    failed is dropped, as its tasks may still run. Dask's own would hang in a forked child."""
+    failed is dropped, as its tasks may still run. Dask's own would hang in a forked child.
+
+    A pool's threads keep none, or n of them could come to hold n pools.
+    """
     key, kept = (os.getpid(), n_threads), vars(_idle).pop("pools", {})
-    pool = kept.get(key) or ThreadPoolExecutor(n_threads, thread_name_prefix="daskforest")
+    pool = kept.get(key) or ThreadPoolExecutor(n_threads, thread_name_prefix=_NAME)
     try:
         yield pool
     except BaseException:
         pool.shutdown(wait=False, cancel_futures=True)
         raise
-    _idle.pools = {key: pool}
+    if threading.current_thread().name.startswith(_NAME):
+        pool.shutdown(wait=False)
+    else:
+        _idle.pools = {key: pool}
 
 
 def map_in_order[Item, Result](
@@ -46,12 +56,22 @@ def spans_between(bounds: Iterable[int]) -> list[slice]:
     return list(starmap(slice, pairwise(bounds)))
 
 
+def even_spans(n_items: int, most: int) -> list[slice]:
+    return spans_between(even_bounds(n_items, max(min(most, n_items), 1)))
+
+
+def count_useful(n_threads: int, n_shares: float) -> int:
+    """For work of so many shares, two of which repay a second thread.
+
+    Each thread holds the GIL while it starts and ends, so n of them take `work / n + n * start`.
+    """
+    return max(min(n_threads, int(sqrt(2 * n_shares))), 1)
+
+
 def map_evenly[Result](
-    function: Callable[[slice], Result], n_items: int, most_spans: int, n_jobs: int | None
+    function: Callable[[slice], Result], n_items: int, n_shares: float, n_jobs: int | None
 ) -> list[Result]:
-    """`function` of a span of the items for each thread, or of fewer if `most_spans` says so."""
-    if min(most_spans, n_items) <= 1:
-        return [function(slice(0, n_items))]
-    n_threads = count_threads(n_jobs)
-    bounds = even_bounds(n_items, min(n_threads, most_spans, n_items))
-    return map_in_order(function, spans_between(bounds), n_threads)
+    """`function` of a span of the items for each thread that is useful."""
+    n_threads = count_threads(n_jobs) if n_shares >= 2 else 1
+    spans = even_spans(n_items, count_useful(n_threads, n_shares))
+    return map_in_order(function, spans, n_threads)

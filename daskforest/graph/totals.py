@@ -1,6 +1,7 @@
 """Summing a forest's results over rows, where the rows are."""
 
 from collections.abc import Callable
+from itertools import product
 from operator import call
 from typing import Any
 
@@ -11,9 +12,11 @@ from daskforest.graph.blocks import Blocks, is_lazy
 from daskforest.graph.runner import Runner, run_on_threads
 from daskforest.graph.sending import kept_on_cluster, within_graph
 from daskforest.graph.tasks import merged, share, tasks
+from daskforest.graph.threads import even_spans
 from daskforest.graph.workers import count_threads
+from daskforest.storage.forest import leaf_counts
 
-TASK_ROWS = 1 << 14
+TASK_ROWS, TASK_LEAVES = 1 << 14, 1 << 15
 
 Total = Callable[[Forest, Any], np.ndarray]  # (trees, features)
 
@@ -25,11 +28,13 @@ def sum_over_blocks(
     if not is_lazy(X):
         features = encode(X)
 
-        def sum_from(start: int) -> np.ndarray:
-            return total(forest, features[start : start + TASK_ROWS])
+        def sum_from(start: int, trees: slice) -> np.ndarray:
+            return total(forest[trees], features[start : start + TASK_ROWS])
 
+        # Threads have no say in the runs, so that they change no bit of the sum.
+        runs = even_spans(len(forest), 1 + sum(leaf_counts(forest)) // TASK_LEAVES)
         starts = range(0, features.shape[0] or 1, TASK_ROWS)
-        parts = tasks("total", sum_from, [[at] for at in starts])
+        parts = tasks("total", sum_from, product(starts, runs))
         whole = [merged("add-totals", _add, parts)]
         return run_on_threads(whole, count_threads(n_jobs), lambda _: None)[0]
     with Runner(n_jobs, lazy=True) as runner:

@@ -18,7 +18,7 @@ from daskforest.estimators.base import BaseForest
 from daskforest.estimators.prediction import map_rows
 from daskforest.estimators.summary import output_names
 from daskforest.graph.blocks import is_lazy
-from daskforest.graph.mapping import TASK_WALKS, map_forest
+from daskforest.graph.mapping import map_forest
 from daskforest.tables.columns import DATETIME, DURATION
 from daskforest.tables.decoding import beside_rows, record_type
 from daskforest.tables.schema import Schema
@@ -61,6 +61,7 @@ def shap_values(model: BaseForest, X: Any) -> Any:
         columns=schema.names and list(schema.names),
         dims=("feature", "output")[: len(shape)],
         cost=_cost(model),
+        tile_rows=2 * TILE_ROWS,
         label="Explaining",
     )
 
@@ -132,6 +133,7 @@ def explain(model: BaseForest, X: Any) -> Any:
         meta=np.empty(0, record_type(schema, _row_shape(model))),
         n_jobs=model.n_jobs,
         cost=_cost(model),
+        tile_rows=2 * TILE_ROWS,
         label="Explaining",
     )
     base, outputs = shap_base_value(model), output_names(model._fitted.target)
@@ -172,6 +174,5 @@ def _row_shape(model: BaseForest) -> tuple[int, ...]:
 
 
 def _cost(model: BaseForest) -> float:
-    """A row visits every node, each at about the cost of a walk, but tasks should fill tiles."""
-    forest = model.forest_
-    return min(2 ** min(forest.mean_depth + 1, 32), TASK_WALKS / (len(forest) * 2 * TILE_ROWS))
+    """A row visits every node, each at about the cost of a walk."""
+    return 2 ** min(model.forest_.mean_depth + 1, 20)

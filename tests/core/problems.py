@@ -79,7 +79,7 @@ def grow_together(X, y, settings, sampler, seeds, max_rows=None, transposed=Fals
         columns = join_columns([ranks])
     block = Block(*columns, category_codes(X, settings), recipe.criterion.encode(y, settings))
     if transposed:
-        block = block.with_transpose(settings, partial(map_evenly, most_spans=3, n_jobs=3))
+        block = block.with_transpose(settings, partial(map_evenly, n_shares=5, n_jobs=3))
         assert block.by_column or block.by_row, "the table is too small to be copied"
     return fit_trees(Grower(recipe, max_rows), block, sampler, values, seeds)
 

@@ -10,7 +10,12 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from daskforest import RandomForestClassifier, RandomForestRegressor
+from daskforest import (
+    RandomForestClassifier,
+    RandomForestRegressor,
+    oob_importance,
+    partial_dependence,
+)
 from daskforest.graph.blocks import Blocks
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.fingerprint import hash_rows
@@ -131,10 +136,30 @@ def test_a_forest_applied_in_batches_gives_the_same_bits(table):
         np.testing.assert_array_equal(leaves.compute(), model.apply(frame))
 
 
+def test_more_threads_than_blocks_change_no_bit_of_what_is_learnt_from_the_trees():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(5000, 3)), rng.integers(0, 3, 5000)
+    y = X[:, 0] + rng.normal(size=len(X))
+
+    def results(n_jobs):
+        model = RandomForestRegressor(oob_score=True, quantiles=True, random_state=0, n_jobs=n_jobs)
+        model.fit(X, y, weights)
+        return [
+            model.oob_prediction_,
+            model.predict_interval(X[:20]),
+            oob_importance(model, X, y, sample_weight=weights).importances,
+            partial_dependence(model, X, 0)["average"],
+        ]
+
+    for ours, expected in zip(results(14), results(1), strict=True):
+        np.testing.assert_array_equal(ours, expected)
+
+
 def test_threads_predict_the_same_bits(table, on_threads):
     X = np.tile(table[0], (10, 1))
     for n_jobs in (1, 3):
-        model = classifier(n_jobs=n_jobs).fit(*table)
+        with dask.config.set({"daskforest.trees-per-task": 2}):  # or one thread would do
+            model = classifier(n_jobs=n_jobs).fit(*table)
         assert trees(model) == trees(on_threads)
         np.testing.assert_array_equal(
             model.predict_proba(X), np.tile(on_threads.predict_proba(table[0]), (10, 1))

@@ -15,7 +15,7 @@ from daskforest.core.tree.table import TableShape
 from daskforest.graph.plan import shrinking_tasks, tree_task_bounds
 from daskforest.graph.runner import run_on_threads
 from daskforest.graph.tasks import share, tasks
-from daskforest.graph.threads import map_evenly, map_in_order, spans_between
+from daskforest.graph.threads import count_useful, map_evenly, map_in_order, spans_between
 from daskforest.graph.workers import Capacity
 
 
@@ -86,6 +86,16 @@ def test_even_spans_are_no_more_than_the_threads_or_the_items(n_items, most, exp
     assert map_evenly(lambda span: span.stop - span.start, n_items, most, n_jobs=3) == expected
 
 
+def test_useful_threads_grow_as_the_root_of_the_work():
+    assert [count_useful(32, n) for n in (0, 1.9, 2, 8, 200, 10**6)] == [1, 1, 2, 4, 20, 32]
+
+
+def test_a_pools_own_threads_keep_no_pool():
+    for thread in set.union(*run(both_threads)):
+        thread.join(60)
+        assert not thread.is_alive()
+
+
 def test_spans_that_have_not_started_are_dropped_on_an_interrupt():
     started, may_end = [], threading.Event()
 
@@ -135,9 +145,12 @@ def test_tree_tasks_share_all_the_trees_and_shrink(n_rows, n_trees, n_threads):
     bounds = tree_task_bounds(recipe, n_trees, Capacity(n_threads), on_cluster=False)
     sizes = np.diff(bounds)
     assert (bounds[0], bounds[-1]) == (0, n_trees)
-    assert sizes.min() >= 1 and len(sizes) >= min(n_threads, n_trees)
-    assert sizes[0] <= sizes[-1] + 1
+    assert sizes.min() >= 1 and sizes[0] <= sizes[-1] + 1
+    if n_rows == 5_000_000:
+        assert len(sizes) == n_trees
     if n_rows == 50:
-        assert len(sizes) == min(n_threads, n_trees)
+        assert len(sizes) == 1
+    if (n_rows, n_trees, n_threads) == (20_000, 100, 32):
+        assert sizes[-20:].tolist() == [4] * 20
     if (n_rows, n_trees, n_threads) == (20_000, 100, 2):
         assert sizes.tolist() == [2, 2, 6, 6, 17, 17, 25, 25]

@@ -139,6 +139,7 @@ class _Arrays(NamedTuple):
 @compiled_methods
 class HistogramSearch(_Arrays):
     adds_up_blocks = True  # so a large node need not be in one place
+    slowness = 1
 
     @classmethod
     def create(cls, criterion: SumCriterion, n_rows: int, has_large_nodes: bool) -> Self:

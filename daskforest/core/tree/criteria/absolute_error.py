@@ -158,6 +158,7 @@ class SortedSearch(_SearchArrays):
     """Sorts the node's rows by each drawn feature, and scores every threshold."""
 
     adds_up_blocks = False
+    slowness = 9  # times that of `HistogramSearch`
 
     @classmethod
     def create(cls, criterion: AbsoluteError, n_rows: int, has_large_nodes: bool) -> Self:
