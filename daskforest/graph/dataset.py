@@ -22,6 +22,7 @@ from daskforest.core.tree.sampling import (
     weight_unit,
 )
 from daskforest.graph.blocks import Blocks, join_rows, join_tables, summarise
+from daskforest.graph.mapping import THREAD_WALKS
 from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.pairing import check_lengths
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
@@ -30,7 +31,7 @@ from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys, wit
 from daskforest.graph.runner import Runner
 from daskforest.graph.sending import as_task, in_turn, split_forest, within_graph
 from daskforest.graph.tasks import share, task, tasks
-from daskforest.graph.threads import even_spans
+from daskforest.graph.threads import count_useful, even_spans
 from daskforest.storage.forest import batches
 
 NAMES = ("X", "y", "sample_weight", "groups")
@@ -88,11 +89,8 @@ class Dataset:
     @property
     def threads_a_block(self) -> int:
         """This process's threads that each block's task may use. A short table has few blocks."""
-        return self._shares_a_block if self.runner.client is None else 1
-
-    @property
-    def _shares_a_block(self) -> int:
-        return max(self.runner.capacity.n_threads // (len(self.bounds) - 1), 1)
+        n_threads = self.runner.capacity.n_threads if self.runner.client is None else 1
+        return max(n_threads // (len(self.bounds) - 1), 1)
 
     def _keep_rows(self, function: Callable, calls: Iterable[Sequence]) -> list[Delayed]:
         if self.runner.has_disk_cache:
@@ -209,16 +207,18 @@ class Dataset:
         label: str | None = None,
     ) -> list[list]:
         """For each block, an item for each tree: `function(rows, sampler, trees, *arguments)` lists
-        those of some trees. However few the blocks, there are tasks for all the threads."""
+        those of some trees. However few the blocks, each useful thread gets a task."""
         runner, parts = self.runner, split_forest(forest, self.runner.capacity)
         blocks = list(zip(self.blocks, self.offsets(sampling), strict=True))
         by_block: list[list] = [[] for _ in blocks]
         (shared,) = runner.persist([share(list(arguments), "arguments")])
         with Progress(label, len(forest) * len(blocks), "step", runner.verbose) as progress:
             for trees, part in zip(in_turn(runner, parts), parts, strict=True):
+                n_shares = self.n_rows * len(part) / THREAD_WALKS
+                n_tasks = count_useful(runner.capacity.n_threads, n_shares)
                 calls = [
                     (function, block, sampling, offset, trees, span, shared)
-                    for span in even_spans(len(part), self._shares_a_block)
+                    for span in even_spans(len(part), n_tasks // len(blocks))
                     for block, offset in blocks
                 ]
                 applied = tasks("apply-trees", _with_some_trees, calls)

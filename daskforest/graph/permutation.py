@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from toolz import partition_all
 
-from daskforest.core.analysis.permutation import error_increases
+from daskforest.core.analysis.permutation import Shuffle, error_increases, trees_at_once
 from daskforest.core.analysis.residuals import ErrorMeasure
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
+from daskforest.core.tree.structure import Tree
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
@@ -60,8 +62,8 @@ def shuffled_error_increases(
     return increases[:, weights > 0] / weights[weights > 0]
 
 
-def unseen_rows(rows: Rows, sampler: Sampler, seed: int) -> np.ndarray:
-    unseen = sampler.counts(seed) == 0
+def unseen_rows(rows: Rows, sampler: Sampler, seeds: int | list[int]) -> np.ndarray:
+    unseen = sampler.counts(seeds) == 0
     return unseen if rows.weights is None else unseen & (rows.weights > 0)
 
 
@@ -92,15 +94,21 @@ def _shuffle_block(
     """For each tree: its summed increases, then the weight of the rows behind them."""
     X = rows.X if is_sparse(rows.X) else np.ascontiguousarray(rows.X)
     truth = measure.truth(rows.y, rows.weights)
-    totals = list(np.zeros((len(forest), membership.shape[1] + 1)))
-    for tree, own in zip(measure.rescale(forest).trees, totals, strict=True):
+
+    def shuffle(tree: Tree, unseen: np.ndarray) -> Shuffle:
         index = pool.index_of[tree.seed]
-        scored = np.flatnonzero(unseen_rows(rows, sampler, tree.seed))
-        donors = np.flatnonzero(pool.unseen[index])
-        if len(scored) and len(donors):
-            random = np.random.default_rng([seed, tree.seed])  # every block draws the same shuffle
-            turns = (pool.earlier[rows.first_row][index] + np.arange(len(scored))) % len(donors)
-            picks = random.permutation(donors)[turns]
-            own[:-1] = error_increases(tree, X, truth, scored, pool.X, picks, membership, n_repeats)
-            own[-1] = truth.weight[scored].sum() * rows.y.shape[1]
+        scored, donors = np.flatnonzero(unseen), np.flatnonzero(pool.unseen[index])
+        if not len(donors):
+            return Shuffle(tree, scored[:0], donors)
+        random = np.random.default_rng([seed, tree.seed])  # every block draws the same shuffle
+        turns = (pool.earlier[rows.first_row][index] + np.arange(len(scored))) % len(donors)
+        return Shuffle(tree, scored, random.permutation(donors)[turns])
+
+    totals: list[np.ndarray] = []
+    for trees in partition_all(trees_at_once(X), measure.rescale(forest).trees):
+        masks = unseen_rows(rows, sampler, [tree.seed for tree in trees])
+        shuffles = list(map(shuffle, trees, masks, strict=True))
+        increases = error_increases(shuffles, X, truth, pool.X, membership, n_repeats)
+        weights = [truth.weight[one.rows].sum() * rows.y.shape[1] for one in shuffles]
+        totals.extend(np.column_stack([increases, weights]))
     return totals

@@ -23,10 +23,13 @@ class NodeValues(NamedTuple):
     value: np.ndarray
 
     @classmethod
-    def stored(cls, tree: Tree) -> NodeValues:
-        """Every leaf has entries, but a split need not."""
-        columns, values = tree.value_column.astype(np.int64), tree.value.astype(np.float64)
-        return cls(_starts(tree.value_count), columns, values)
+    def stored(cls, *trees: Tree) -> NodeValues:
+        """Of the trees' nodes, end to end. Every leaf has entries, but a split need not."""
+        return cls(
+            _starts(np.concatenate([tree.value_count for tree in trees], dtype=np.int64)),
+            np.concatenate([tree.value_column for tree in trees], dtype=np.int64),
+            np.concatenate([tree.value for tree in trees], dtype=np.float64),
+        )
 
 
 class Limits(NamedTuple):

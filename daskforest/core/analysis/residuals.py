@@ -19,7 +19,7 @@ from daskforest.core.analysis.node_values import (
     truncated_leaves,
 )
 from daskforest.core.arrays.vectors import window
-from daskforest.core.jit import kernel, step
+from daskforest.core.jit import Index, kernel, step
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.seeds import U
 
@@ -149,7 +149,25 @@ def add_residuals(
 
 
 @step
-def subtract_truth(values: np.ndarray, truth: Truth, row: Any) -> None:
+def squared_error(
+    values: NodeValues, node: Index, truth: Truth, row: Index, residual: np.ndarray
+) -> float:
+    """Of a node's value for a row. `residual` is scratch, which is zero before and after."""
+    first, stop = U(values.first_entry[U(node)]), U(values.first_entry[U(node) + U(1)])
+    if len(residual) == 1:  # the commonest case needs no loops
+        return (values.value[first] - truth.value[row, 0]) ** 2
+    add_value(values, node, residual)
+    _subtract_truth(residual, truth, row)
+    error = 0.0
+    for columns in window(values.column, first, stop - first), truth.column[row]:
+        for entry in range(U(len(columns))):
+            own, residual[U(columns[entry])] = residual[U(columns[entry])], 0.0
+            error += own * own
+    return error
+
+
+@step
+def _subtract_truth(values: np.ndarray, truth: Truth, row: Any) -> None:
     """Turn a row's prediction into its residual."""
     for output in range(U(truth.column.shape[1])):
         values[U(truth.column[row, output])] -= truth.value[row, output]
@@ -174,7 +192,7 @@ def _add_tree(
         for truncation in range(U(len(change))):
             node, sums = U(nodes[place, truncation]), tally.residual_sum[row, truncation]
             add_value(values, node, residual)
-            subtract_truth(residual, truth, row)
+            _subtract_truth(residual, truth, row)
             # Only these columns can have a residual, however many classes there are.
             first, stop = values.first_entry[node], values.first_entry[node + U(1)]
             predicted = window(values.column, first, stop - first)
