@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from daskforest.core.analysis.intervals import ARM_LEVELS, Calibration
-from daskforest.core.analysis.quantiles import LeafSamples, find_unseen_quantiles
+from daskforest.core.analysis.intervals import Calibration
+from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampling
 from daskforest.estimators.rows import inspect_rows
-from daskforest.graph.calibration import sample_unseen_rows, unseen_means
+from daskforest.graph.calibration import sample_unseen_rows, unseen_means, unseen_quantiles
 from daskforest.graph.dataset import Dataset
 from daskforest.storage.forest import StoredForest, seeds_of
 from daskforest.tables import weights
@@ -29,13 +29,9 @@ def calibrate(
     rows = sample_unseen_rows(data, sampling, seeds, MOST_ROWS / n_rows, seeds[0])
     if not len(rows.y):
         return None
-
-    X = rows.X if rows.X.dtype.kind == "f" else rows.X.astype(np.float64)
-    means = unseen_means(data.runner, forest, X, rows.unseen)
-
+    means = unseen_means(data.runner, forest, rows)
     quantiles = None
     if samples:
         units = np.concatenate(inspect_rows(data, weights.weighted_units))
-        unseen_leaves = np.where(rows.unseen, forest.leaves(X), -1)
-        quantiles = find_unseen_quantiles(ARM_LEVELS, samples, unseen_leaves, units, rows.units)
+        quantiles = unseen_quantiles(data.runner, forest, samples, units, rows)
     return Calibration.of(rows.y, means, rows.weights, quantiles)

@@ -4,16 +4,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskforest.core.analysis.intervals import ARM_LEVELS
+from daskforest.core.analysis.quantiles import LeafSamples, find_unseen_quantiles
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.core.tree.seeds import U, derive
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
+from daskforest.graph.mapping import THREAD_WALKS
 from daskforest.graph.out_of_bag import add_unseen, count_trees, find_unseen
 from daskforest.graph.rows import Rows
 from daskforest.graph.runner import Runner
+from daskforest.graph.threads import map_evenly
 
 _FEW_DRAWS = 2**21  # rows x trees, which are done before a cluster's tasks would start
+_WALKS_A_SEARCH = 4  # for one row in one tree
 
 
 class UnseenRows(NamedTuple):
@@ -50,12 +55,26 @@ def _sample_block(
     unseen = find_unseen(sampler, tree_seeds, chosen, n_jobs)
     if not (usable := unseen.any(axis=0)).all():
         chosen, unseen = chosen[usable], unseen.compress(usable, axis=1)
-    return UnseenRows(
-        rows.X[chosen], rows.y[chosen], weights[chosen], rows.units()[chosen], unseen.T
-    )
+    X = rows.X[chosen] if rows.X.dtype.kind == "f" else rows.X[chosen].astype(np.float64)
+    return UnseenRows(X, rows.y[chosen], weights[chosen], rows.units()[chosen], unseen.T)
 
 
-def unseen_means(runner: Runner, forest: Forest, X: Any, unseen: np.ndarray) -> np.ndarray:
-    sums = np.zeros((len(unseen), forest.width))
-    add_unseen(forest, X, unseen.T, sums, runner.n_jobs)
-    return sums / count_trees(unseen.T)[:, None]
+def unseen_means(runner: Runner, forest: Forest, rows: UnseenRows) -> np.ndarray:
+    sums = np.zeros((len(rows.y), forest.width))
+    add_unseen(forest, rows.X, rows.unseen.T, sums, runner.n_jobs)
+    return sums / count_trees(rows.unseen.T)[:, None]
+
+
+def unseen_quantiles(
+    runner: Runner, forest: Forest, samples: LeafSamples, sample_units: np.ndarray, rows: UnseenRows
+) -> np.ndarray:
+    """At the levels that adaptive intervals start from."""
+    leaves = np.where(rows.unseen, forest.leaves(rows.X, rows.unseen.T), -1)
+
+    def search(some: slice) -> np.ndarray:
+        own_units = rows.units[some]
+        return find_unseen_quantiles(ARM_LEVELS, samples, leaves[some], sample_units, own_units)
+
+    search(slice(0))  # builds the index that the threads share
+    n_shares = _WALKS_A_SEARCH * leaves.size / THREAD_WALKS
+    return np.concatenate(map_evenly(search, len(leaves), n_shares, runner.n_jobs))
