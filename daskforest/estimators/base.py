@@ -234,7 +234,8 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         predicted, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
         y = given["y"]
         is_text = all(infer_dtype(each, skipna=False) == "string" for each in (y, predicted))
-        if self.n_outputs_ > 1 or (is_text and y.ndim == 1):  # the metric would sort all the text
+        # The metric refuses several outputs of many classes, and is slow on text.
+        if y.shape == predicted.shape and (self.n_outputs_ > 1 or is_text):
             y = (y == predicted).reshape(len(y), -1).all(axis=1)
             predicted = np.ones_like(y)
         return accuracy_score(y, predicted, sample_weight=given.get("sample_weight"))

@@ -11,7 +11,7 @@ from daskforest.core.tree.structure import Tree
 from daskforest.estimators.rows import row_inputs
 from daskforest.graph.blocks import array_of, is_lazy
 from daskforest.graph.mapping import WALK_STEPS, Walk, map_forest
-from daskforest.graph.pairing import in_repeatable_order, read_together
+from daskforest.graph.pairing import check_lengths, in_repeatable_order, read_together
 from daskforest.graph.runner import Runner
 from daskforest.tables import containers, outputs, rasters, targets
 from daskforest.tables.few_rows import encode_few_rows
@@ -86,6 +86,7 @@ def predict_beside(model: Any, X: Any, **vectors: Any) -> tuple[np.ndarray, dict
         results = iter(runner.compute([part for name in lazy for part in parts[name]]))
     parts |= {name: [next(results) for _ in parts[name]] for name in lazy}
     arrays = {name: targets.join_values(name, pieces) for name, pieces in parts.items()}
+    check_lengths({name: len(array) for name, array in arrays.items()})
     return arrays.pop("X"), arrays
 
 

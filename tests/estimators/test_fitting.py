@@ -89,6 +89,14 @@ def test_a_metric_of_ones_own(numbers, rng):
     assert model.oob_score_ == np.abs(y - model.oob_prediction_).max()
 
 
+def test_text_labels_are_scored_row_by_row():
+    X, y = [[0], [1], [2]], ["a", "b", "b"]
+    model = RandomForestClassifier(3, bootstrap=False).fit(X, y)
+    assert model.score(X, ["a", "b", "new"], sample_weight=[1, 2, 1]) == 0.75
+    with pytest.raises(ValueError, match="X has 3 rows and y has 1"):
+        model.score(X, ["a"])
+
+
 def test_class_weights_do_not_weigh_the_score(numbers):
     X, _, y = numbers
     model = classifier(60, oob_score=True, class_weight={0: 2, 1: 1}).fit(X, y)
