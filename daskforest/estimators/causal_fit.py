@@ -17,6 +17,7 @@ from daskforest.estimators.fitted import Fitted
 from daskforest.estimators.rows import inspect_rows
 from daskforest.estimators.training import Training
 from daskforest.graph.honesty import fill_forest
+from daskforest.graph.out_of_bag import mean_out_of_bag
 from daskforest.graph.rows import join_labels
 from daskforest.tables.treatment import set_targets
 from daskforest.tables.weights import labels_of
@@ -159,7 +160,7 @@ def _predict_out_of_bag(
         trees = regression.grow(settings, 0, n_trees)
     trees = fill_forest(data, sampling, trees, values[:, None], table.weights)
     gains = schema.by_column(np.sum([tree.gain_by_feature(schema.n_encoded) for tree in trees], 0))
-    return np.nan_to_num(data.mean_out_of_bag(Forest(trees), sampling)[:, 0]), int(gains.argmax())
+    return np.nan_to_num(mean_out_of_bag(data, Forest(trees), sampling)[:, 0]), int(gains.argmax())
 
 
 def _grow_causal(
@@ -172,7 +173,7 @@ def _grow_causal(
     trees = causal.grow(settings, 0, model.n_estimators)
     terms = moments_of(y, w)
     trees = fill_forest(data, sampling, trees, terms, table.weights)
-    slopes = solve(data.mean_out_of_bag(Forest(trees), sampling))[0]
+    slopes = solve(mean_out_of_bag(data, Forest(trees), sampling))[0]
     terms = np.column_stack([terms, w * w * np.nan_to_num(slopes)])
     trees = fill_forest(data, sampling, trees, terms, table.weights)
     return causal.finish(model, settings, trees), slopes

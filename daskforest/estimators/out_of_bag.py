@@ -10,6 +10,7 @@ from daskforest.core.tree.sampling import Sampling
 from daskforest.estimators.rows import inspect_rows
 from daskforest.estimators.scoring import Scoring, apply_scoring
 from daskforest.graph.dataset import Dataset
+from daskforest.graph.out_of_bag import map_out_of_bag, out_of_bag_values
 from daskforest.tables import scores
 from daskforest.tables.targets import Target
 
@@ -30,7 +31,7 @@ def score_out_of_bag(
 ) -> tuple[float, Any]:
     """The score, and each row's mean value: in memory if `gather`, and otherwise lazy."""
     arguments = target, data.survey.target_units, class_weights, gather, scoring is not None
-    tallies = data.map_out_of_bag(scores.tally_block, forest, sampling, *arguments)
+    tallies = map_out_of_bag(data, scores.tally_block, forest, sampling, *arguments)
     n_unscored = sum(tally.n_unscored for tally in tallies)
     bias = n_unscored and out_of_bag_bias(data, sampling, target, len(forest))
     if bias:
@@ -46,7 +47,7 @@ def score_out_of_bag(
         score = scores.accuracy(tallies) if target.classes else scores.r_squared(tallies)
     if gather:
         return score, np.concatenate([tally.values for tally in tallies])
-    return score, data.out_of_bag(forest, sampling)
+    return score, out_of_bag_values(data, forest, sampling)
 
 
 def warn_of_unscored(n_unscored: int, n_rows: int) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from functools import cached_property, partial
-from itertools import accumulate, chain, cycle, pairwise
+from functools import cached_property
+from itertools import accumulate, chain
 from math import ceil
 from typing import Any
 
@@ -12,7 +12,6 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from toolz import compose, identity
 
-from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import (
     Offset,
     Sampler,
@@ -22,17 +21,11 @@ from daskforest.core.tree.sampling import (
     weight_unit,
 )
 from daskforest.graph.blocks import Blocks, join_rows, join_tables, summarise
-from daskforest.graph.mapping import THREAD_WALKS
-from daskforest.graph.out_of_bag import add_out_of_bag, finish_out_of_bag
 from daskforest.graph.pairing import check_lengths
 from daskforest.graph.plan import check_fits_locally, configured_task_memory
-from daskforest.graph.progress import Progress
 from daskforest.graph.rows import Rows, Survey, assemble_rows, join_surveys, with_treatment
 from daskforest.graph.runner import Runner
-from daskforest.graph.sending import as_task, in_turn, split_forest, within_graph
 from daskforest.graph.tasks import share, task, tasks
-from daskforest.graph.threads import count_useful, even_spans
-from daskforest.storage.forest import batches
 
 NAMES = ("X", "y", "sample_weight", "groups")
 BLOCK_BYTES = 1 << 25
@@ -85,12 +78,6 @@ class Dataset:
     def feature_blocks(self) -> list[Delayed]:
         """Blocks with the right X, which are kept as they are."""
         return self.blocks if self._amends is None else self._amends[0].feature_blocks
-
-    @property
-    def threads_a_block(self) -> int:
-        """This process's threads that each block's task may use. A short table has few blocks."""
-        n_threads = self.runner.capacity.n_threads if self.runner.client is None else 1
-        return max(n_threads // (len(self.bounds) - 1), 1)
 
     def _keep_rows(self, function: Callable, calls: Iterable[Sequence]) -> list[Delayed]:
         if self.runner.has_disk_cache:
@@ -158,7 +145,7 @@ class Dataset:
             (function, block, sampling, offset, shared)
             for block, offset in zip(self.blocks, self.offsets(sampling), strict=True)
         ]
-        return self.runner.compute(tasks("map-rows", _with_sampler, calls), label)
+        return self.runner.compute(tasks("map-rows", with_sampler, calls), label)
 
     def on_first_rows(self, function: Callable) -> Any:
         """`function(rows)` for the first block, or for a whole local table."""
@@ -166,111 +153,10 @@ class Dataset:
             return function(self.whole)
         return self.runner.compute([task("survey", function, self.blocks[0])])[0]
 
-    def fold(
-        self,
-        step: Callable,
-        forest: Forest,
-        sampling: Sampling | None,
-        *arguments: Any,
-        finish: Callable | None = None,
-        label: str | None = None,
-    ) -> list:
-        """Each block's last `so_far = step(rows, sampler, trees, so_far, *arguments)`.
-
-        `trees` is each batch of the forest in turn, and `so_far` begins as None. Only
-        `finish(so_far, rows)` comes back, if that is given.
-        """
-        runner, parts = self.runner, split_forest(forest, self.runner.capacity)
-        shared, held = share(list(arguments), "arguments"), list[Delayed]()
-        if len(parts) == 1:
-            steps = self._steps(step, self.blocks, sampling, as_task(parts[0]), held, shared)
-            return runner.compute(_finish_blocks(finish, steps, self.blocks), label)
-        # All blocks take a batch before any takes the next, so each batch is sent or read once.
-        (shared,) = runner.persist([shared])
-        with Progress(label, len(forest), "tree", runner.verbose) as progress:
-            for trees, part in zip(in_turn(runner, parts), parts, strict=True):
-                steps = self._steps(step, self.blocks, sampling, trees, held, shared)
-                earlier, held = held, runner.persist(steps)
-                runner.compute(tasks("wait", type, zip(held)))
-                runner.release(earlier)
-                progress.advance(len(part))
-        results = runner.compute(_finish_blocks(finish, held, self.blocks))
-        runner.release([shared, *held])
-        return results
-
-    def map_trees(
-        self,
-        function: Callable,
-        forest: Forest,
-        sampling: Sampling | None,
-        *arguments: Any,
-        label: str | None = None,
-    ) -> list[list]:
-        """For each block, an item for each tree: `function(rows, sampler, trees, *arguments)` lists
-        those of some trees. However few the blocks, each useful thread gets a task."""
-        runner, parts = self.runner, split_forest(forest, self.runner.capacity)
-        blocks = list(zip(self.blocks, self.offsets(sampling), strict=True))
-        by_block: list[list] = [[] for _ in blocks]
-        (shared,) = runner.persist([share(list(arguments), "arguments")])
-        with Progress(label, len(forest) * len(blocks), "step", runner.verbose) as progress:
-            for trees, part in zip(in_turn(runner, parts), parts, strict=True):
-                n_shares = self.n_rows * len(part) / THREAD_WALKS
-                n_tasks = count_useful(runner.capacity.n_threads, n_shares)
-                calls = [
-                    (function, block, sampling, offset, trees, span, shared)
-                    for span in even_spans(len(part), n_tasks // len(blocks))
-                    for block, offset in blocks
-                ]
-                applied = tasks("apply-trees", _with_some_trees, calls)
-                results = runner.watch(applied, lambda items: progress.advance(len(items)))
-                for items, more in zip(cycle(by_block), results):
-                    items += more
-        runner.release([shared])
-        return by_block
-
-    def map_out_of_bag(
-        self, function: Callable, forest: Forest, sampling: Sampling, *arguments: Any
-    ) -> list:
-        """`function(mean, rows, *arguments)` for each block; NaN marks a row in every sample."""
-        finish = partial(finish_out_of_bag, function, arguments)
-        n_jobs, label = self.threads_a_block, "Scoring out of bag"
-        return self.fold(add_out_of_bag, forest, sampling, n_jobs, finish=finish, label=label)
-
-    def mean_out_of_bag(self, forest: Forest, sampling: Sampling) -> np.ndarray:
-        return join_rows(*self.map_out_of_bag(_mean_alone, forest, sampling))
-
-    def out_of_bag(self, forest: Forest, sampling: Sampling) -> Any:
-        """Every row's out-of-bag mean. For Dask input it is lazy, and outlives the cluster."""
-        if not self.lazy:
-            return self.mean_out_of_bag(forest, sampling)
-        import dask.array as da
-
-        read_again = zip(self._blocks_from_source(), self._block_surveys, strict=True)
-        blocks = tasks("check-rows", _same_rows, read_again)
-        sums: list[Delayed] = []
-        for trees in within_graph(forest, self.runner.capacity):
-            sums = self._steps(add_out_of_bag, blocks, sampling, trees, sums, [])
-        means = _finish_blocks(partial(finish_out_of_bag, _mean_alone, ()), sums, blocks)
-        shapes = [(stop - start, forest.width) for start, stop in pairwise(self.bounds)]
-        pairs = zip(means, shapes, strict=True)
-        return da.concatenate([da.from_delayed(block, shape, float) for block, shape in pairs])
-
-    def _steps(
-        self,
-        step: Callable,
-        blocks: list[Delayed],
-        sampling: Sampling | None,
-        trees: Delayed,
-        earlier: list[Delayed],
-        arguments: Delayed | list,
-    ) -> list[Delayed]:
-        unstarted: list = [None] * len(blocks)
-        states = zip(blocks, self.offsets(sampling), earlier or unstarted, strict=True)
-        calls = [
-            (step, block, sampling, offset, trees, so_far, arguments)
-            for block, offset, so_far in states
-        ]
-        return tasks("apply-trees", _step, calls)
+    def read_again(self) -> list[Delayed]:
+        """`blocks` from their source, checked to be the same, for a graph that outlives the fit."""
+        pairs = zip(self._blocks_from_source(), self._block_surveys, strict=True)
+        return tasks("check-rows", _same_rows, pairs)
 
     def _count_rows(self) -> int:
         tables = zip((*NAMES, "treatment"), self._tables, strict=True)
@@ -367,44 +253,8 @@ def _measure_classes(rows: Rows, replace: bool, unit: float, n_classes: int) -> 
     return measure_classes(rows.population(), replace, unit, n_classes)
 
 
-def _with_sampler(
+def with_sampler(
     function: Callable, rows: Rows, sampling: Sampling | None, offset: Offset, arguments: list
 ) -> Any:
     sampler: Sampler | None = None if sampling is None else rows.sampler(sampling, offset)
     return function(rows, sampler, *arguments)
-
-
-def _with_some_trees(
-    function: Callable,
-    rows: Rows,
-    sampling: Sampling | None,
-    offset: Offset,
-    forest: Forest,
-    span: slice,
-    arguments: list,
-) -> Any:
-    return _with_sampler(function, rows, sampling, offset, [forest[span], *arguments])
-
-
-def _step(
-    step: Callable,
-    rows: Rows,
-    sampling: Sampling | None,
-    offset: Any,
-    forest: Forest,
-    so_far: Any,
-    arguments: list,
-) -> Any:
-    for trees in batches(forest):
-        so_far = _with_sampler(step, rows, sampling, offset, [trees, so_far, *arguments])
-    return so_far
-
-
-def _finish_blocks(
-    finish: Callable | None, states: list[Delayed], blocks: list[Delayed]
-) -> list[Delayed]:
-    return states if finish is None else tasks("finish", finish, zip(states, blocks, strict=True))
-
-
-def _mean_alone(mean: np.ndarray, rows: Rows) -> np.ndarray:
-    return mean

@@ -6,6 +6,7 @@ from daskforest.core.analysis.honesty import fill_leaves
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import FILLING, Sampler, Sampling
 from daskforest.core.tree.structure import Tree
+from daskforest.graph.applying import map_trees
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.out_of_bag import MASK_ENTRIES
 from daskforest.graph.rows import Rows
@@ -23,7 +24,7 @@ def fill_forest(
     filled, size = [], 1 + ENTRIES_AT_ONCE // data.n_rows
     for start in range(0, len(trees), size):
         some = trees[start : start + size]
-        blocks = data.map_trees(_find_leaves, Forest(some), sampling, label="Filling leaves")
+        blocks = map_trees(data, _find_leaves, Forest(some), sampling, label="Filling leaves")
         for tree, *found in zip(some, *blocks, strict=True):
             rows, leaves = map(np.concatenate, zip(*found, strict=True))
             filled.append(fill_leaves(tree, rows, leaves, terms, weights))

@@ -6,6 +6,7 @@ import numpy as np
 
 from daskforest.core.tree.criteria.isolation import average_path_length
 from daskforest.core.tree.forest import Forest
+from daskforest.graph.applying import fold
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.mapping import sum_values
 from daskforest.graph.rows import Rows, join_labels
@@ -40,7 +41,7 @@ class Scorer:
 
 def training_scores(data: Dataset, forest: Forest, scorer: Scorer) -> tuple:
     """Every row's score, and the rows' weights or None."""
-    blocks = data.fold(_add_lengths, forest, None, finish=scorer.of_block, label="Scoring")
+    blocks = fold(data, _add_lengths, forest, None, finish=scorer.of_block, label="Scoring")
     return join_labels(*blocks)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from daskforest.core.analysis.node_values import NodeValues, add_values_at
 from daskforest.core.analysis.quantiles import LeafSamples
 from daskforest.core.tree.forest import Forest
+from daskforest.graph.applying import map_trees
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import SURELY_FITS
 from daskforest.graph.rows import Rows, join_labels
@@ -34,7 +35,7 @@ def gather_leaf_samples(data: Dataset, forest: Forest) -> LeafSamples:
             f"{len(forest):,} trees. That needs about {needed / 1e9:.1f} GB, but this process has "
             f"{free / 1e9:.1f} GB free. Use fewer trees or rows."
         )
-    by_block = data.map_trees(_find_leaves, forest, None, dtype, label="Filling leaves")
+    by_block = map_trees(data, _find_leaves, forest, None, dtype, label="Filling leaves")
     leaves = np.concatenate([piece for pieces in zip(*by_block, strict=True) for piece in pieces])
     targets, weights = join_labels(*data.map(_weighted_labels, None))
     return LeafSamples.of(targets, weights, leaves.reshape(len(forest), -1))

@@ -1,14 +1,21 @@
 """Predicting rows from the trees that did not draw them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 
 from daskforest.core.tree.forest import Forest
-from daskforest.core.tree.sampling import Sampler, mark_undrawn
+from daskforest.core.tree.sampling import Sampler, Sampling, mark_undrawn
+from daskforest.graph.applying import apply_to_blocks, finish_blocks, fold, threads_a_block
+from daskforest.graph.blocks import join_rows
+from daskforest.graph.dataset import Dataset
 from daskforest.graph.mapping import THREAD_WALKS
 from daskforest.graph.rows import Rows
+from daskforest.graph.sending import within_graph
 from daskforest.graph.threads import map_evenly
 from daskforest.storage.forest import StoredForest, seeds_of
 
@@ -17,6 +24,35 @@ _COUNTS_AT_ONCE = 2**19
 _THREAD_DRAWS = 100_000  # fewer are made before another thread has started
 
 Sums = tuple[np.ndarray, np.ndarray]  # each row's summed values, and its number of trees
+
+
+def map_out_of_bag(
+    data: Dataset, function: Callable, forest: Forest, sampling: Sampling, *arguments: Any
+) -> list:
+    """`function(mean, rows, *arguments)` for each block; NaN marks a row in every sample."""
+    finish = partial(_finish, function, arguments)
+    n_jobs, label = threads_a_block(data), "Scoring out of bag"
+    return fold(data, add_out_of_bag, forest, sampling, n_jobs, finish=finish, label=label)
+
+
+def mean_out_of_bag(data: Dataset, forest: Forest, sampling: Sampling) -> np.ndarray:
+    return join_rows(*map_out_of_bag(data, _mean_alone, forest, sampling))
+
+
+def out_of_bag_values(data: Dataset, forest: Forest, sampling: Sampling) -> Any:
+    """Every row's out-of-bag mean. For Dask input it is lazy, and outlives the cluster."""
+    if not data.lazy:
+        return mean_out_of_bag(data, forest, sampling)
+    import dask.array as da
+
+    blocks = data.read_again()
+    sums: list[Delayed] = []
+    for trees in within_graph(forest, data.runner.capacity):
+        sums = apply_to_blocks(data, add_out_of_bag, blocks, sampling, trees, sums, [])
+    means = finish_blocks(partial(_finish, _mean_alone, ()), sums, blocks)
+    shapes = [(stop - start, forest.width) for start, stop in pairwise(data.bounds)]
+    pairs = zip(means, shapes, strict=True)
+    return da.concatenate([da.from_delayed(block, shape, float) for block, shape in pairs])
 
 
 def find_unseen(
@@ -71,8 +107,12 @@ def count_trees(unseen: np.ndarray) -> np.ndarray:
     return unseen.sum(axis=0, dtype=np.min_scalar_type(len(unseen)))  # wider would be far slower
 
 
-def finish_out_of_bag(function: Callable, arguments: tuple, sums: Sums, rows: Rows) -> Any:
+def _finish(function: Callable, arguments: tuple, sums: Sums, rows: Rows) -> Any:
     total, n_trees = sums
     with np.errstate(invalid="ignore"):
         mean = total / n_trees[:, None]
     return function(mean, rows, *arguments)
+
+
+def _mean_alone(mean: np.ndarray, rows: Rows) -> np.ndarray:
+    return mean

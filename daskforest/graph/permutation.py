@@ -19,6 +19,7 @@ from daskforest.core.analysis.residuals import ErrorMeasure
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.core.tree.structure import Tree
+from daskforest.graph.applying import map_trees
 from daskforest.graph.blocks import count_bytes, is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
@@ -56,7 +57,7 @@ def shuffled_error_increases(
     pool = _Pool(join_rows(*donors), dict(zip(seeds, count())), np.hstack(unseen), earlier)
 
     arguments = measure, pool, membership, n_repeats, seed
-    by_block = data.map_trees(_shuffle_block, forest, sampling, *arguments, label="Shuffling")
+    by_block = map_trees(data, _shuffle_block, forest, sampling, *arguments, label="Shuffling")
     totals = np.sum(by_block, axis=0).T
     increases, weights = totals[:-1], totals[-1]
     return increases[:, weights > 0] / weights[weights > 0]

@@ -9,6 +9,7 @@ from daskforest.core.analysis.node_values import Limits
 from daskforest.core.analysis.residuals import ErrorMeasure, Residuals, Truth, add_residuals
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
+from daskforest.graph.applying import fold
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.rows import Rows
 
@@ -48,7 +49,7 @@ def _fold[Result](
 ) -> list[Result]:
     sampling, held_out = (unseen, None) if isinstance(unseen, Sampling) else (None, unseen)
     arguments = held_out, measure, truncations
-    return data.fold(_add_trees, forest, sampling, *arguments, finish=finish, label="Scoring")
+    return fold(data, _add_trees, forest, sampling, *arguments, finish=finish, label="Scoring")
 
 
 def _add_trees(

@@ -10,6 +10,7 @@ from daskforest.core.analysis.survival import Outcomes, add_steps, risk_forest
 from daskforest.core.tree.criteria.survival import had_event
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
+from daskforest.graph.applying import fold, threads_a_block
 from daskforest.graph.blocks import is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.mapping import sum_values
@@ -56,8 +57,8 @@ def has_weighted_event(rows: Rows, _: None) -> bool:
 
 def out_of_bag_risks(data: Dataset, forest: Forest, sampling: Sampling) -> tuple:
     """Each row's risk, which is NaN if every tree drew it; then the rows' y and weights."""
-    n_jobs, label = data.threads_a_block, "Scoring out of bag"
-    blocks = data.fold(_add_risks, forest, sampling, n_jobs, finish=_with_labels, label=label)
+    n_jobs, label = threads_a_block(data), "Scoring out of bag"
+    blocks = fold(data, _add_risks, forest, sampling, n_jobs, finish=_with_labels, label=label)
     risks, labels = zip(*blocks, strict=True)
     return np.concatenate(risks), *join_labels(*labels)
 
