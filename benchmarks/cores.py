@@ -99,11 +99,12 @@ def many_cores(folder):
         X, y = frame.drop(columns="target"), frame["target"]
         model = forest(random_state=0).fit(X, y)
         for label, call in calls(forest, X, y).items():
-            best = {}
-            for n_jobs in 1, N_THREADS:
-                run = partial(call, model.set_params(n_jobs=n_jobs))
-                best[n_jobs] = min(critical_path(run)[0] for _ in range(3))
-            columns.setdefault(label, []).append(f"{best[1] / best[N_THREADS]:.1f}x")
+            seconds = [  # in turns, since the machine's speed drifts
+                critical_path(partial(call, model.set_params(n_jobs=n_jobs)))[0]
+                for n_jobs in (1, N_THREADS) * 3
+            ]
+            gain = np.median(np.divide(seconds[::2], seconds[1::2]))
+            columns.setdefault(label, []).append(f"{gain:.0f}x")
     print(f"\n| Simulated gain from {N_THREADS} cores | adult | casp |\n|---|--:|--:|")
     for label, gains in columns.items():
         print(f"| {label} | {' | '.join(gains)} |")
