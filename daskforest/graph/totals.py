@@ -14,7 +14,7 @@ from daskforest.graph.sending import kept_on_cluster, within_graph
 from daskforest.graph.tasks import merged, share, tasks
 from daskforest.graph.threads import even_spans
 from daskforest.graph.workers import count_threads
-from daskforest.storage.forest import leaf_counts
+from daskforest.storage.forest import StoredForest, leaf_counts
 
 TASK_ROWS, TASK_LEAVES = 1 << 14, 1 << 15
 
@@ -27,6 +27,8 @@ def sum_over_blocks(
     """The sum of `total(trees, encode(block))` over blocks of rows and batches of trees."""
     if not is_lazy(X):
         features = encode(X)
+        if isinstance(forest, StoredForest) and forest.stays_in_memory:
+            [forest] = forest.batches()  # or each slice would read its trees again
 
         def sum_from(start: int, trees: slice) -> np.ndarray:
             return total(forest[trees], features[start : start + TASK_ROWS])

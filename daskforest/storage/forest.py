@@ -72,8 +72,13 @@ class StoredForest(Forest):
     def _read_once(self) -> Forest:
         return self.read()
 
+    @property
+    def stays_in_memory(self) -> bool:
+        """Once read, if it is no more than any pass holds."""
+        return size_of(self) <= BATCH_BYTES
+
     def batches(self) -> Iterator[Forest]:
-        if size_of(self) <= BATCH_BYTES:  # as much as any pass holds, so it may as well stay
+        if self.stays_in_memory:
             yield self._read_once
         else:
             yield from (self[span].read() for span in batch_spans(self, BATCH_BYTES))

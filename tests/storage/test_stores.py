@@ -118,6 +118,13 @@ def test_neither_a_fit_nor_loading_holds_or_reads_trees(folder, reads):
     assert reads == []
 
 
+def test_a_small_forest_is_read_once_however_often_it_is_asked(folder, reads):
+    model = RandomForestClassifier(8, store=folder).fit(X, y > 1)
+    for feature in 0, 1:
+        daskforest.partial_dependence(model, X, feature)
+    assert len(reads) == len(set(reads)) == 8
+
+
 @pytest.mark.usefixtures("small_batches")
 def test_out_of_bag_scores_read_each_tree_once(folder, reads):
     RandomForestClassifier(8, store=folder, oob_score=True).fit(X, RNG.integers(9, size=len(X)))
