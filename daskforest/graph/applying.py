@@ -13,8 +13,9 @@ from daskforest.graph.mapping import THREAD_WALKS
 from daskforest.graph.progress import Progress
 from daskforest.graph.rows import Rows
 from daskforest.graph.sending import as_task, in_turn, split_forest
+from daskforest.graph.spans import even_spans
 from daskforest.graph.tasks import share, tasks
-from daskforest.graph.threads import count_useful, even_spans
+from daskforest.graph.threads import count_useful
 from daskforest.storage.forest import batches
 
 

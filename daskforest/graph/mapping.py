@@ -16,8 +16,9 @@ from daskforest.graph.blocks import is_lazy, is_sparse, with_whole_rows
 from daskforest.graph.plan import shrinking_tasks
 from daskforest.graph.progress import Progress
 from daskforest.graph.sending import for_walking, kept_beside, kept_on_cluster, within_graph
+from daskforest.graph.spans import spans_between
 from daskforest.graph.tasks import share
-from daskforest.graph.threads import count_useful, map_in_order, spans_between
+from daskforest.graph.threads import count_useful, map_in_order
 from daskforest.storage.forest import BATCH_BYTES, batches, size_of
 
 Walk = Callable[[Any, Any, Any], np.ndarray]  # (trees, features, result so far or None)

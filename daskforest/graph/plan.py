@@ -8,7 +8,7 @@ import dask
 from dask.utils import format_bytes, parse_bytes
 
 from daskforest.core.tree.recipe import Recipe
-from daskforest.graph.tasks import even_bounds
+from daskforest.graph.spans import even_bounds
 from daskforest.graph.threads import count_useful
 from daskforest.graph.workers import Capacity, local_memory
 

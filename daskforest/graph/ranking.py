@@ -16,7 +16,8 @@ from daskforest.graph.blocks import is_sparse, join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import count_block_groups, count_column_groups
 from daskforest.graph.rows import Rows
-from daskforest.graph.tasks import Inputs, even_bounds, in_even_groups, tasks
+from daskforest.graph.spans import even_bounds, in_even_groups
+from daskforest.graph.tasks import Inputs, tasks
 
 
 class Ranked(NamedTuple):

@@ -35,11 +35,10 @@ from daskforest.graph.dataset import Dataset
 from daskforest.graph.plan import TASK_MEMORY_KEY, count_block_groups, shard_sizes
 from daskforest.graph.ranking import rank_blocks, take_labels
 from daskforest.graph.shards import Job, NodeId
+from daskforest.graph.spans import in_even_groups, in_groups
 from daskforest.graph.tasks import (
     MERGE_WIDTH,
     Inputs,
-    in_even_groups,
-    in_groups,
     share,
     task,
     tasks,

@@ -8,7 +8,8 @@ from dask.utils import format_bytes
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.settings import TreeSettings
 from daskforest.graph.runner import Runner
-from daskforest.graph.tasks import in_groups, tasks
+from daskforest.graph.spans import in_groups
+from daskforest.graph.tasks import tasks
 from daskforest.graph.training import Trainer
 from daskforest.graph.workers import local_memory
 from daskforest.storage.forest import StoredForest, StoredTree, size_of

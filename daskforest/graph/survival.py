@@ -18,8 +18,8 @@ from daskforest.graph.out_of_bag import Sums, add_out_of_bag
 from daskforest.graph.permutation import choose_pool, unseen_rows
 from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.sending import as_task, split_forest
+from daskforest.graph.spans import even_spans
 from daskforest.graph.tasks import share, tasks
-from daskforest.graph.threads import even_spans
 from daskforest.storage.forest import seeds_of
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
 from dask.delayed import Delayed, delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
+
+from daskforest.graph.spans import in_groups
 
 MERGE_WIDTH = 8
 _FIRST_NUMBER = 100_000  # Dask sorts keys as text, which keeps the order of numbers of one length
@@ -82,18 +83,6 @@ def merged(name: str, merge: Callable, parts: list[Delayed]) -> Delayed:
     while len(parts) > 1:
         parts = tasks(name, merge, in_groups(parts, MERGE_WIDTH))
     return parts[0]
-
-
-def in_groups(items: list, size: int) -> list[list]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def even_bounds(n_items: int, n_parts: int) -> list[int]:
-    return [n_items * number // n_parts for number in range(n_parts + 1)]
-
-
-def in_even_groups(items: Sequence, most: int) -> list[Sequence]:
-    return [items[a:b] for a, b in pairwise(even_bounds(len(items), min(most, len(items))))]
 
 
 class Wrapped:

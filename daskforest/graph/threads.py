@@ -2,13 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from itertools import pairwise, starmap
 from math import sqrt
 
-from daskforest.graph.tasks import even_bounds
+from daskforest.graph.spans import even_spans
 from daskforest.graph.workers import count_threads
 
 THREAD_CELLS = 2**19  # fewer are copied or hashed before another thread has started
@@ -50,14 +49,6 @@ def map_in_order[Item, Result](
             on_result(result)
             results.append(result)
     return results
-
-
-def spans_between(bounds: Iterable[int]) -> list[slice]:
-    return list(starmap(slice, pairwise(bounds)))
-
-
-def even_spans(n_items: int, most: int) -> list[slice]:
-    return spans_between(even_bounds(n_items, max(min(most, n_items), 1)))
 
 
 def count_useful(n_threads: int, n_shares: float) -> int:

@@ -11,8 +11,8 @@ from daskforest.core.tree.forest import Forest
 from daskforest.graph.blocks import Blocks, is_lazy
 from daskforest.graph.runner import Runner, run_on_threads
 from daskforest.graph.sending import kept_on_cluster, within_graph
+from daskforest.graph.spans import even_spans
 from daskforest.graph.tasks import merged, share, tasks
-from daskforest.graph.threads import even_spans
 from daskforest.graph.workers import count_threads
 from daskforest.storage.forest import StoredForest, leaf_counts
 

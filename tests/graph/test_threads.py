@@ -14,8 +14,9 @@ from daskforest.core.tree.settings import TreeSettings
 from daskforest.core.tree.table import TableShape
 from daskforest.graph.plan import shrinking_tasks, tree_task_bounds
 from daskforest.graph.runner import run_on_threads
+from daskforest.graph.spans import spans_between
 from daskforest.graph.tasks import share, tasks
-from daskforest.graph.threads import count_useful, map_evenly, map_in_order, spans_between
+from daskforest.graph.threads import count_useful, map_evenly, map_in_order
 from daskforest.graph.workers import Capacity
 
 
