@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import dask
 import pytest
+from distributed import LocalCluster  # now, or leaving a `config.set` would take its defaults too
 
 # By default an idle cluster takes a seventh of a core to watch itself.
 QUIET = {
@@ -13,8 +14,6 @@ QUIET = {
 
 
 def start_cluster(**options):
-    from distributed import LocalCluster
-
     defaults = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "protocol": "tcp"}
     return LocalCluster(dashboard_address="127.0.0.1:0", **defaults | options)
 
