@@ -12,7 +12,7 @@ from daskforest.core.tree.seeds import U, derive
 from daskforest.graph.blocks import join_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.mapping import THREAD_WALKS
-from daskforest.graph.out_of_bag import add_unseen, count_trees, find_unseen
+from daskforest.graph.out_of_bag import add_unseen, count_trees, find_unseen, unseen_leaves
 from daskforest.graph.rows import Rows
 from daskforest.graph.runner import Runner
 from daskforest.graph.threads import map_evenly
@@ -69,7 +69,7 @@ def unseen_quantiles(
     runner: Runner, forest: Forest, samples: LeafSamples, sample_units: np.ndarray, rows: UnseenRows
 ) -> np.ndarray:
     """At the levels that adaptive intervals start from."""
-    leaves = np.where(rows.unseen, forest.leaves(rows.X, rows.unseen.T), -1)
+    leaves = np.where(rows.unseen, unseen_leaves(forest, rows.X, rows.unseen.T, runner.n_jobs), -1)
 
     def search(some: slice) -> np.ndarray:
         own_units = rows.units[some]

@@ -79,11 +79,28 @@ def add_unseen(
     def walk(rows: slice) -> None:
         forest.add_values(X[rows], sums[rows], unseen[:, rows])
 
+    _share_rows(walk, forest, unseen, n_jobs)
+
+
+def unseen_leaves(forest: Forest, X: Any, unseen: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """Rows x trees: each row's leaf in the trees that have not seen it, and unset in the others."""
+    leaves = np.empty(unseen.shape[::-1], np.int32)
+
+    def walk(rows: slice) -> None:
+        leaves[rows] = forest.leaves(X[rows], unseen[:, rows])
+
+    _share_rows(walk, forest, unseen, n_jobs)
+    return leaves
+
+
+def _share_rows(
+    walk: Callable[[slice], None], forest: Forest, unseen: np.ndarray, n_jobs: int | None
+) -> None:
     n_shares = 1  # for stored trees, which each thread would read again
     if not isinstance(forest, StoredForest):
         n_shares = unseen.size // THREAD_WALKS
         walk(slice(0))  # builds the layout that the threads share
-    map_evenly(walk, len(sums), n_shares, n_jobs)
+    map_evenly(walk, unseen.shape[1], n_shares, n_jobs)
 
 
 def add_out_of_bag(

@@ -1,6 +1,7 @@
 """This process's own threads, for work that is not worth sending to a cluster."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,30 @@ def map_in_order[Item, Result](
             on_result(result)
             results.append(result)
     return results
+
+
+def run_pipelined(
+    stages_of: Callable[[int], Sequence[Callable[[], None]]],
+    n_items: int,
+    n_threads: int,
+    on_item: Callable[[], None] = lambda: None,
+) -> None:
+    """Run each item's stages in turn, each after the same stage of the item before. So a stage
+    meets the items in order, however many threads there are."""
+    passed = [threading.Semaphore(0) for _ in range(n_items)]
+
+    def run(item: int) -> None:
+        try:
+            for stage in stages_of(item):
+                if item:
+                    passed[item - 1].acquire()
+                stage()
+                passed[item].release()
+        except BaseException:
+            passed[item].release(sys.maxsize)  # or the next would wait for ever
+            raise
+
+    map_in_order(run, range(n_items), n_threads, lambda _: on_item())
 
 
 def count_useful(n_threads: int, n_shares: float) -> int:

@@ -3,7 +3,9 @@
 import gc
 import multiprocessing
 import threading
+import time
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from daskforest.graph.plan import shrinking_tasks, tree_task_bounds
 from daskforest.graph.runner import run_on_threads
 from daskforest.graph.spans import spans_between
 from daskforest.graph.tasks import share, tasks
-from daskforest.graph.threads import count_useful, map_evenly, map_in_order
+from daskforest.graph.threads import count_useful, map_evenly, map_in_order, run_pipelined
 from daskforest.graph.workers import Capacity
 
 
@@ -114,6 +116,33 @@ def test_spans_that_have_not_started_are_dropped_on_an_interrupt():
     for thread in ours:
         thread.join(60)
     assert len(started) <= 3
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+def test_each_stage_of_a_pipeline_meets_the_items_in_order(n_threads):
+    met, delays = [[], [], []], np.random.default_rng(0).random((12, 3)) / 500
+
+    def meet(item, stage):
+        time.sleep(delays[item, stage])
+        met[stage].append(item)
+
+    run_pipelined(lambda item: [partial(meet, item, stage) for stage in range(3)], 12, n_threads)
+    assert met == [list(range(12))] * 3
+
+
+def test_a_failed_stage_leaves_no_thread_waiting():
+    ours, next_has_started = both_threads(), threading.Event()
+
+    def stages_of(item):
+        if item == 1:
+            next_has_started.set()
+        return [lambda: next_has_started.wait(60), lambda: 1 / item, lambda: None]
+
+    with pytest.raises(ZeroDivisionError):
+        run_pipelined(stages_of, 9, 2)
+    for thread in ours:
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 def test_the_last_rounds_of_tasks_shrink():

@@ -17,6 +17,7 @@ from daskforest import (
     diagnose,
     tune,
 )
+from daskforest.graph import residuals
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,21 @@ def test_a_dask_frame_on_a_cluster_gives_the_same_search(shops, cv, request):
     lazy = tune(estimator, dd.from_pandas(X, npartitions=3), da.from_array(label, 500), **grid)
     assert lazy.results_.equals(local.results_)
     assert (lazy.best_estimator_.predict(X) == local.best_estimator_.predict(X)).all()
+
+
+@pytest.mark.parametrize("cv", [None, 2])
+def test_threads_and_blocks_scored_apart_change_no_bit(shops, cv, monkeypatch):
+    X, _, labels = shops
+
+    def search(n_jobs):
+        model = RandomForestClassifier(12, n_jobs=n_jobs, random_state=0)
+        return tune(model, X, labels, max_features=[1], scoring="neg_log_loss", cv=cv).results_
+
+    monkeypatch.setattr(residuals, "MASK_ENTRIES", 1)  # several batches of trees
+    alone, on_threads = search(1), search(5)
+    monkeypatch.setattr(residuals, "SURELY_FITS", 0)
+    assert alone.equals(on_threads)
+    assert alone.equals(search(2))
 
 
 def test_auto_sizes_the_winner(friedman):

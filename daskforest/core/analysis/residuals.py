@@ -5,9 +5,9 @@ S² / n², a tree's is Q / n, and the mean product of two trees' residuals is (S
 For classes a residual is the probabilities less the one-hot label, so these are Brier scores.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,12 +22,12 @@ from daskforest.core.arrays.vectors import window
 from daskforest.core.jit import Index, kernel, step
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.seeds import U
+from daskforest.core.tree.structure import Tree
 
 # Trees are enough when all that more of them could remove is under this share of the error.
 REMOVABLE_SHARE = 0.01
 # The weighted sums kept over rows: three for rows seen at all, three for rows seen twice or more.
 N_SUMS = 6
-BATCH_ENTRIES = 1 << 22
 
 
 class Truth(NamedTuple):
@@ -62,18 +62,27 @@ class ErrorMeasure(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    """What is known of a block of rows after some of the trees."""
+    """What is known of some blocks of rows after some of the trees."""
 
     n_trees: np.ndarray  # n for each row
     residual_sum: np.ndarray  # S: rows x truncations x value columns
     squared_sum: np.ndarray  # S², over the columns: rows x truncations
     square_sum: np.ndarray  # Q: rows x truncations
-    changes: np.ndarray  # trees x truncations x N_SUMS: what each tree added to the sums
+    changes: np.ndarray  # blocks x trees x truncations x N_SUMS: what each tree added to the sums
+
+    @classmethod
+    def empty(cls, n_rows: int, n_blocks: int, n_truncations: int, width: int) -> Self:
+        shape = n_rows, n_truncations
+        by_row = np.zeros(n_rows), np.zeros((*shape, width)), np.zeros(shape), np.zeros(shape)
+        return cls(*by_row, changes=np.zeros((n_blocks, 0, n_truncations, N_SUMS)))
+
+    def with_room_for(self, n_trees: int) -> Self:
+        return self._replace(changes=np.pad(self.changes, [(0, 0), (0, n_trees), (0, 0), (0, 0)]))
 
     @property
     def sums(self) -> np.ndarray:
-        """Truncations x trees x N_SUMS, additive over blocks of rows."""
-        return self.changes.cumsum(axis=0).swapaxes(0, 1)
+        """Blocks x truncations x trees x N_SUMS, additive over the blocks."""
+        return self.changes.cumsum(axis=1).swapaxes(1, 2)
 
 
 @dataclass(frozen=True)
@@ -113,39 +122,27 @@ def enough_trees(sigma2: Any, covariance: Any) -> Any:
     return np.where(sigma2 <= covariance, 1, np.floor(bound) + 1)
 
 
-def add_residuals(
-    forest: Forest,
-    X: Any,
-    truth: Truth,
-    unseen: Callable[[int], np.ndarray],
-    truncations: Sequence[Limits],
-    so_far: Residuals | None = None,
-) -> Residuals:
-    """Go on from the trees of `so_far`, which is left as it is.
+class TreeStops(NamedTuple):
+    """The rows on which a tree is scored, ascending, and where they stop in its truncations."""
 
-    `unseen(seed)` masks the rows on which to score the tree with that seed.
-    """
-    n_rows, width = X.shape[0], forest.width
-    if so_far is None:
-        shape = n_rows, len(truncations)
-        by_row = np.zeros(n_rows), np.zeros((*shape, width)), np.zeros(shape), np.zeros(shape)
-        so_far = Residuals(*by_row, changes=np.zeros((0, len(truncations), N_SUMS)))
-    changes = np.concatenate([so_far.changes, np.zeros((len(forest), len(truncations), N_SUMS))])
-    tally = Residuals(*map(np.copy, so_far))._replace(changes=changes)
-    residual, batch = np.zeros(width), max(1, BATCH_ENTRIES // n_rows)
-    is_whole = list(truncations) == [Limits()]
-    for start in range(0, len(forest), batch):
-        some = forest[start : start + batch]
-        masks = np.stack([unseen(tree.seed) for tree in some.trees])
-        walked = zip(some.trees, masks, some.leaves(X, masks).T, strict=True)
-        for index, (tree, mask, all_leaves) in enumerate(walked, len(so_far.changes) + start):
-            rows = np.flatnonzero(mask)
-            if is_whole:
-                nodes, values = all_leaves[rows][:, None], NodeValues.stored(tree)
-            else:
-                nodes, values = truncated_leaves(tree, all_leaves[rows], truncations)
-            _add_tree(rows, nodes, values, truth, residual, tally, changes[index])
-    return tally
+    rows: np.ndarray
+    nodes: np.ndarray  # rows x truncations
+    values: NodeValues
+
+    @classmethod
+    def of(
+        cls, tree: Tree, mask: np.ndarray, leaves: np.ndarray, truncations: Sequence[Limits]
+    ) -> Self:
+        rows = np.flatnonzero(mask)
+        if list(truncations) == [Limits()]:
+            return cls(rows, leaves[rows][:, None], NodeValues.stored(tree))
+        return cls(rows, *truncated_leaves(tree, leaves[rows], truncations))
+
+    def add_to(self, tally: Residuals, truth: Truth, number: int, block: int, span: slice) -> None:
+        """Fold in the residuals of tree `number` on a span of rows, all in one block."""
+        own = slice(*self.rows.searchsorted([span.start, span.stop]))
+        residual, change = np.zeros(tally.residual_sum.shape[2]), tally.changes[block, number]
+        _add_tree(self.rows[own], self.nodes[own], self.values, truth, residual, tally, change)
 
 
 @step
