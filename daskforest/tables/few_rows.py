@@ -14,12 +14,15 @@ from daskforest.tables.schema import Schema
 
 _MOST_ROWS, _MOST_NUMBERS = 32, 256
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _PLAIN_TIMES = np.dtype("M8[us]")
 _TIMES_AND_TEXT = {pd.Timestamp, dt.datetime, dt.date, str}
 
 
 def encode_few_rows(schema: Schema, X: Any) -> np.ndarray | None:
     """What `schema.encode` would give, or None unless X is a few rows of everyday values."""
+    if type(X) is np.ndarray and X.dtype in _FLOATS and X.shape[1:] == (schema.n_features,):
+        return None if schema.kinds or len(X) > _MOST_ROWS else X
     # Numbers alone are soon read as one matrix.
     most = _MOST_ROWS if schema.kinds else 1 + _MOST_NUMBERS // schema.n_features
     labels, rows = _labels_and_rows(X, most)

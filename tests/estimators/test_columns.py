@@ -260,3 +260,13 @@ def test_a_file_of_version_1_reads_its_columns_as_it_did():
     assert_array_equal(model.predict(later), as_then)
     assert_array_equal(model.is_categorical_, [True, True, False, True, False])
     assert not model.date_parts
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_rows_of_floats_are_encoded_as_many_are(dtype):
+    X = np.random.default_rng(0).integers(3, size=(60, 2)).astype(dtype) * 5
+    for categorical in None, [1]:
+        model = RandomForestRegressor(3, categorical_features=categorical).fit(X, X @ [1, 2])
+        assert_array_equal(model.predict(X[:4]), model.predict(X)[:4])
+        with pytest.raises(ValueError, match="X has 1 features"):
+            model.predict(X[:4, :1])
