@@ -30,6 +30,7 @@ def map_rows(
     dims: tuple[str, ...] = (),
     cost: float = 1.0,
     tile_rows: int = 1,
+    by_tree: Callable[[int], Walk | None] | None = None,
     label: str | None = None,
 ) -> Any:
     """`finish(walk(forest, features, None))`, which has the given `shape` for each row.
@@ -47,6 +48,7 @@ def map_rows(
         n_jobs=model.n_jobs,
         cost=cost * max(fitted.forest.mean_depth / WALK_STEPS, 1),
         tile_rows=tile_rows,
+        by_tree=by_tree,
         label=label,
     )
     if (rows := encode_few_rows(schema, X)) is not None:

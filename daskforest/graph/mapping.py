@@ -65,13 +65,15 @@ def map_forest(
     n_jobs: int | None = None,
     cost: float = 1.0,
     tile_rows: int = 1,
+    by_tree: Callable[[int], Walk | None] | None = None,
     label: str | None = None,
 ) -> Any:
     """`finish(walk(forest, encode(block), None), block)` over the rows of X.
 
     `forest` may be any payload with a length, but only a `Forest` is ever cut into batches.
     `cost` is the work for each row and tree, in walks. However high that is, a task may take
-    `tile_rows`. `meta` is the result for zero rows.
+    `tile_rows`. Where each thread would get under half that many, `by_tree(n_threads)` may give a
+    walk that shares out the trees instead. `meta` is the result for zero rows.
     """
     if is_lazy(X):
         return _map_lazily(walk, forest, X, encode, finish, meta)
@@ -80,7 +82,12 @@ def map_forest(
     if work < 2 * THREAD_WALKS:
         result = _walk_batches(walk, forest, features, None)
     else:
-        result = _walk_on_threads(walk, forest, features, work, tile_rows, n_jobs, label)
+        n_threads = workers.count_threads(n_jobs)
+        are_few = 2 * features.shape[0] < tile_rows * min(n_threads, len(forest))
+        if are_few and by_tree and (threaded_walk := by_tree(n_threads)):
+            result = _walk_batches(threaded_walk, forest, features, None)
+        else:
+            result = _walk_on_threads(walk, forest, features, work, tile_rows, n_threads, label)
     return result if finish is None else finish(result, X)
 
 
@@ -90,11 +97,10 @@ def _walk_on_threads(
     features: Any,
     work: float,
     tile_rows: int,
-    n_jobs: int | None,
+    n_threads: int,
     label: str | None,
 ) -> np.ndarray:
-    n_rows, n_threads = features.shape[0], workers.count_threads(n_jobs)
-    n_useful = count_useful(n_threads, work / THREAD_WALKS)
+    n_rows, n_useful = features.shape[0], count_useful(n_threads, work / THREAD_WALKS)
     if is_sparse(features):
         features = features.tocsr()
 

@@ -138,7 +138,7 @@ class _Scorer:
             add = partial(stops.add_to, tally, self._truth, first + at)
             return [partial(add, block, span) for block, span in self._stages]
 
-        run_pipelined(stages_of, len(forest), n_threads, on_tree)
+        run_pipelined(stages_of, range(len(forest)), n_threads, on_tree)
 
 
 def _sums(residuals: Residuals, _: Rows) -> np.ndarray:

@@ -52,28 +52,28 @@ def map_in_order[Item, Result](
     return results
 
 
-def run_pipelined(
-    stages_of: Callable[[int], Sequence[Callable[[], None]]],
-    n_items: int,
+def run_pipelined[Item](
+    stages_of: Callable[[Item], Sequence[Callable[[], None]]],
+    items: Sequence[Item],
     n_threads: int,
     on_item: Callable[[], None] = lambda: None,
 ) -> None:
     """Run each item's stages in turn, each after the same stage of the item before. So a stage
     meets the items in order, however many threads there are."""
-    passed = [threading.Semaphore(0) for _ in range(n_items)]
+    passed = [threading.Semaphore(0) for _ in items]
 
-    def run(item: int) -> None:
+    def run(at: int) -> None:
         try:
-            for stage in stages_of(item):
-                if item:
-                    passed[item - 1].acquire()
+            for stage in stages_of(items[at]):
+                if at:
+                    passed[at - 1].acquire()
                 stage()
-                passed[item].release()
+                passed[at].release()
         except BaseException:
-            passed[item].release(sys.maxsize)  # or the next would wait for ever
+            passed[at].release(sys.maxsize)  # or the next would wait for ever
             raise
 
-    map_in_order(run, range(n_items), n_threads, lambda _: on_item())
+    map_in_order(run, range(len(items)), n_threads, lambda _: on_item())
 
 
 def count_useful(n_threads: int, n_shares: float) -> int:

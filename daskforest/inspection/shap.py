@@ -9,6 +9,7 @@ import pandas as pd
 
 from daskforest.core.analysis.shap import (
     TILE_ROWS,
+    is_large,
     mean_leaf_value,
     mean_shap_values,
     sum_shap_values,
@@ -18,7 +19,9 @@ from daskforest.estimators.base import BaseForest
 from daskforest.estimators.prediction import map_rows
 from daskforest.estimators.summary import output_names
 from daskforest.graph.blocks import is_lazy
-from daskforest.graph.mapping import map_forest
+from daskforest.graph.mapping import Walk, map_forest
+from daskforest.graph.threads import run_pipelined
+from daskforest.storage.forest import leaf_counts
 from daskforest.tables.columns import DATETIME, DURATION
 from daskforest.tables.decoding import beside_rows, record_type
 from daskforest.tables.schema import Schema
@@ -62,6 +65,7 @@ def shap_values(model: BaseForest, X: Any) -> Any:
         dims=("feature", "output")[: len(shape)],
         cost=_cost(model),
         tile_rows=2 * TILE_ROWS,
+        by_tree=partial(_by_tree, model),
         label="Explaining",
     )
 
@@ -134,6 +138,7 @@ def explain(model: BaseForest, X: Any) -> Any:
         n_jobs=model.n_jobs,
         cost=_cost(model),
         tile_rows=2 * TILE_ROWS,
+        by_tree=partial(_by_tree, model),
         label="Explaining",
     )
     base, outputs = shap_base_value(model), output_names(model._fitted.target)
@@ -176,3 +181,11 @@ def _row_shape(model: BaseForest) -> tuple[int, ...]:
 def _cost(model: BaseForest) -> float:
     """A row visits every node, each at about the cost of a walk."""
     return 2 ** min(model.forest_.mean_depth + 1, 20)
+
+
+def _by_tree(model: BaseForest, n_threads: int) -> Walk | None:
+    forest, schema = model.forest_, model._fitted.schema
+    if not is_large(2 * leaf_counts(forest[:1])[0] - 1, schema.n_features * forest.width):
+        return None
+    run_stages = partial(run_pipelined, n_threads=n_threads)
+    return partial(sum_shap_values, schema.source_columns, run_stages=run_stages)

@@ -126,7 +126,9 @@ def test_each_stage_of_a_pipeline_meets_the_items_in_order(n_threads):
         time.sleep(delays[item, stage])
         met[stage].append(item)
 
-    run_pipelined(lambda item: [partial(meet, item, stage) for stage in range(3)], 12, n_threads)
+    run_pipelined(
+        lambda item: [partial(meet, item, stage) for stage in range(3)], range(12), n_threads
+    )
     assert met == [list(range(12))] * 3
 
 
@@ -139,7 +141,7 @@ def test_a_failed_stage_leaves_no_thread_waiting():
         return [lambda: next_has_started.wait(60), lambda: 1 / item, lambda: None]
 
     with pytest.raises(ZeroDivisionError):
-        run_pipelined(stages_of, 9, 2)
+        run_pipelined(stages_of, range(9), 2)
     for thread in ours:
         thread.join(60)
         assert not thread.is_alive()

@@ -1,7 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from math import comb
+from unittest.mock import Mock
 
 import dask.array as da
 import dask.dataframe as dd
@@ -18,6 +21,9 @@ from daskforest import (
     shap_base_value,
     shap_values,
 )
+from daskforest.core.analysis import shap
+from daskforest.core.tree.forest import Forest
+from daskforest.graph.threads import run_pipelined
 
 
 def brute_force(tree, row, columns):
@@ -130,6 +136,27 @@ def test_any_input_gives_the_same_bits(friedman, no_compute):
     assert lazy.shape == expected.shape
     np.testing.assert_array_equal(lazy.compute(), expected)
     np.testing.assert_array_equal(shap_values(model, sparse.csr_array(X[:300])), expected)
+
+
+@pytest.mark.parametrize("share_of_large", [0.5, 1])
+def test_threads_that_share_large_trees_change_no_bit(friedman, share_of_large, monkeypatch):
+    X, y = friedman
+    model = RandomForestRegressor(8, random_state=0).fit(X, y)
+    usual = shap_values(deepcopy(model), X[:40])
+    trees = sorted(model.forest_.trees, key=lambda tree: -tree.n_nodes)
+    monkeypatch.setattr(shap, "LARGE_TREE", trees[int(8 * share_of_large) - 1].n_nodes)
+    forest = Forest([trees[0], *trees[:0:-1]])  # the first tree decides how threads share
+    model.fitted_ = replace(model.fitted_, forest=forest)
+    used = Mock(wraps=run_pipelined)
+    monkeypatch.setattr("daskforest.inspection.shap.run_pipelined", used)
+    on_threads = shap_values(model.set_params(n_jobs=3), X[:40])
+    assert used.call_args.kwargs == {"n_threads": 3}
+    np.testing.assert_allclose(on_threads, usual, atol=1e-12)
+    np.testing.assert_array_equal(on_threads, shap_values(model, da.from_array(X[:40], (9, 6))))
+    so_far = None
+    for part in forest[:3], forest[3:]:
+        so_far = shap.sum_shap_values(np.arange(6), part, X[:40], so_far)
+    np.testing.assert_array_equal(on_threads, so_far[..., 0] / 8)
 
 
 def test_a_dask_frame_is_explained_on_the_cluster(shops, client):

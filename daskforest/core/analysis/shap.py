@@ -15,9 +15,10 @@ A tree is visited once for a tile of rows. Every inner loop runs over those rows
 """
 
 import sys
-from collections.abc import Iterable, Sequence
-from functools import cache
-from math import ceil, sqrt
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import groupby
+from math import ceil, prod, sqrt
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -35,6 +36,11 @@ SCRATCH_VALUES = 1 << 22
 FEW_ROWS = 32
 SMALL_FOREST = 1 << 22  # bytes
 SMALL_PATH = 1 << 12  # values
+# A large tree has sums of its own, so that threads can share trees and change no bit.
+LARGE_TREE, NODES_A_SUM = 1 << 12, 4
+
+# Asks a function for each item's stages, perhaps on several threads, and runs those in order.
+type RunStages = Callable[[Callable[[Any], list[Callable]], list], None]
 
 
 class _Batch(NamedTuple):
@@ -64,28 +70,41 @@ class _Path(NamedTuple):
 
 
 class _Explainer:
-    """A batch of trees. It keeps a small path, which takes as long to make as to use."""
+    """A batch of trees. If it `keeps` them as it has prepared them, it also keeps a small path,
+    which takes as long to make as to use."""
 
-    def __init__(self, batch: _Batch, players: np.ndarray) -> None:
-        self._batch, self._players = batch, players.astype(np.uint32)
+    def __init__(
+        self, trees: list[Tree], are_large: bool, players: np.ndarray, keeps: bool
+    ) -> None:
+        self._trees, self._are_large, self._keeps = trees, are_large, keeps
+        self._players = players.astype(np.uint32)
+        self._batch: _Batch | None = None
         self._idle: dict[int, BoundKernels] = {}
 
-    def add(self, X: np.ndarray, values: np.ndarray) -> None:
-        path_size = (self._batch.depth + 1) * self._batch.points.shape[1]
+    def stages(self, X: np.ndarray, values: np.ndarray) -> list[Callable]:
+        """What is left to do, in the order of the trees, to add to `values`."""
+        if not self._are_large:
+            return [partial(self._add, X, values)]
+        self._add(X, own := np.zeros_like(values))
+        return [partial(np.add, values, own, values)]
+
+    def _add(self, X: np.ndarray, values: np.ndarray) -> None:
+        batch = self._batch or _batch(self._trees, values.shape[1])
+        path_size = (batch.depth + 1) * batch.points.shape[1]
         n_tiles = ceil(len(X) / min(TILE_ROWS, SCRATCH_VALUES // path_size or 1))
         lanes = ceil(len(X) / n_tiles)
         run = self._idle.pop(lanes, None)  # so that no other thread has it
         if run is None:
-            path = _empty_path(self._batch, lanes, values.shape[1])
-            run = BoundKernels(_Work(self._batch, self._players, path))
+            path = _empty_path(batch, lanes, values.shape[1])
+            run = BoundKernels(_Work(batch, self._players, path))
         if lanes == 1:
             run(_explain_tiles, X.astype(np.float64, "C")[..., None], values[..., None])
         else:
             totals = _tiled(values, n_tiles, lanes)
             run(_explain_tiles, _tiled(X, n_tiles, lanes), totals)
             values[:] = totals.transpose(0, 3, 1, 2).reshape(-1, *values.shape[1:])[: len(X)]
-        if lanes * path_size <= SMALL_PATH:
-            self._idle = {lanes: run}
+        if self._keeps:
+            self._batch, self._idle = batch, {lanes: run} if lanes * path_size <= SMALL_PATH else {}
 
 
 class _Work(NamedTuple):
@@ -94,26 +113,46 @@ class _Work(NamedTuple):
     path: _Path
 
 
-_kept: WeakKeyDictionary[Forest, list[_Explainer]] = WeakKeyDictionary()
+class _Prepared(NamedTuple):
+    explainers: list[_Explainer]
+    shape: tuple[int, int]  # of a row's values: players x width
+
+
+_kept: WeakKeyDictionary[Forest, _Prepared] = WeakKeyDictionary()
+
+
+def _in_turn(stages_of: Callable[[Any], list[Callable]], items: list) -> None:
+    for item in items:
+        for stage in stages_of(item):
+            stage()
 
 
 def sum_shap_values(
-    players: np.ndarray, forest: Forest, X: Any, so_far: np.ndarray | None
+    players: np.ndarray,
+    forest: Forest,
+    X: Any,
+    so_far: np.ndarray | None,
+    run_stages: RunStages = _in_turn,
 ) -> np.ndarray:
     """Rows x players x width, summed over the trees in order, starting from `so_far`.
 
     `players` numbers the features. Those with one number are known or unknown together.
     """
-    n_rows, n_players = X.shape[0], int(players[players.argmax()]) + 1  # quicker than `max`
-    values = np.zeros((n_rows, n_players, forest.width)) if so_far is None else so_far.copy()
-    keep = n_rows < FEW_ROWS or sys.getsizeof(forest) < SMALL_FOREST
-    most_rows = max(1, SCRATCH_VALUES // (X.shape[1] * forest.width))
+    n_rows, n_features = X.shape
+    explainers, shape = _kept.get(forest) or _prepare(forest, players, n_rows)
+    values = np.zeros((n_rows, *shape)) if so_far is None else so_far.copy()
+    most_rows = max(1, SCRATCH_VALUES // (n_features * shape[1]))
+
     for start in range(0, n_rows, most_rows):
-        rows = X[start : start + most_rows]
+        rows, out = X[start : start + most_rows], values[start : start + most_rows]
         dense = rows if isinstance(rows, np.ndarray) else rows.toarray()
-        for explainer in _explainers(forest, players, n_players, keep):
-            explainer.add(dense, values[start : start + most_rows])
+        run_stages(partial(_Explainer.stages, X=dense, values=out), explainers)
     return values
+
+
+def is_large(n_nodes: int, n_sums: int) -> bool:
+    """Whether a tree takes far longer than adding up a row's sums of it."""
+    return n_nodes >= max(LARGE_TREE, NODES_A_SUM * n_sums)
 
 
 def mean_shap_values(n_trees: int, total: np.ndarray) -> np.ndarray:
@@ -128,13 +167,17 @@ def mean_leaf_value(tree: Tree) -> np.ndarray:
     return np.bincount(tree.value_column, tree.value * shares.repeat(tree.value_count), tree.width)
 
 
-def _explainers(
-    forest: Forest, players: np.ndarray, n_players: int, keep: bool
-) -> Iterable[_Explainer]:
-    if kept := _kept.get(forest):
-        return kept
-    made = (_Explainer(_batch(trees, n_players), players) for trees in in_batches(forest.trees))
-    return _kept.setdefault(forest, list(made)) if keep else made
+def _prepare(forest: Forest, players: np.ndarray, n_rows: int) -> _Prepared:
+    keep = n_rows < FEW_ROWS or sys.getsizeof(forest) < SMALL_FOREST
+    shape = int(players.max()) + 1, forest.width
+    runs = groupby(forest.trees, lambda tree: is_large(tree.n_nodes, prod(shape)))
+    explainers = [
+        _Explainer(batch, are_large, players, keep)
+        for are_large, trees in runs
+        for batch in (([tree] for tree in trees) if are_large else in_batches(trees))
+    ]
+    prepared = _Prepared(explainers, shape)
+    return _kept.setdefault(forest, prepared) if keep else prepared
 
 
 def _batch(trees: Sequence[Tree], n_players: int) -> _Batch:
