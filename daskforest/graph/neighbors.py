@@ -16,9 +16,10 @@ from daskforest.core.analysis.neighbors import (
     trees_shared,
 )
 from daskforest.graph.blocks import Blocks, array_of, is_lazy
-from daskforest.graph.mapping import map_forest
+from daskforest.graph.mapping import THREAD_WALKS, map_forest
 from daskforest.graph.runner import Runner
 from daskforest.graph.tasks import merged, share, tasks
+from daskforest.graph.threads import map_evenly
 
 WALKS_A_SEARCH = 10  # for one row in one tree
 
@@ -32,13 +33,13 @@ def find_neighbors(train_leaves: Any, leaves: Any, k: int, n_jobs: int | None) -
         _check_enough_rows(train.n_rows, k)
     proximities = partial(_proximities, n_trees)
     if not (train.lazy or is_lazy(leaves)):
-        index, cost = index_leaves(train_leaves), n_trees * WALKS_A_SEARCH
+        index, cost = _index(train_leaves, n_jobs), n_trees * WALKS_A_SEARCH
         ranks = map_forest(partial(_walk, k), index, leaves, n_jobs=n_jobs, cost=cost)
         return positions_of(ranks), proximities(ranks)
 
     if hasattr(leaves, "divisions"):
         leaves = leaves.optimize()  # which may merge partitions
-    indexes = tasks("index-leaves", index_leaves, [[part] for part in _parts(train)])
+    indexes = tasks("index-leaves", _index, [[part] for part in _parts(train)])
     blocks = _parts(Blocks.of(leaves))
     searches = tasks(
         "search", _search, [(k, index, block) for block in blocks for index in indexes]
@@ -55,6 +56,11 @@ def find_neighbors(train_leaves: Any, leaves: Any, k: int, n_jobs: int | None) -
     with Runner(n_jobs, lazy=True) as runner:
         [ranks] = runner.compute(by_block)
     return positions_of(ranks), proximities(ranks)
+
+
+def _index(leaves: Any, n_jobs: int | None = 1) -> LeafIndex:
+    n_shares = leaves.size / THREAD_WALKS
+    return index_leaves(np.asarray(leaves), partial(map_evenly, n_shares=n_shares, n_jobs=n_jobs))
 
 
 def _parts(blocks: Blocks) -> list[Delayed]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskforest.core.jit import kernel, read_only, step
+from daskforest.core.tree.by_column import MapSpans
 
 POSITION_BITS = 40
 LAST_POSITION = (1 << POSITION_BITS) - 1
@@ -22,14 +23,19 @@ class LeafIndex(NamedTuple):
     rows: np.ndarray
 
 
-def index_leaves(leaves: np.ndarray) -> LeafIndex:
-    by_tree = np.ascontiguousarray(np.asarray(leaves).T)
-    rows = np.empty(by_tree.shape, np.uint32)
-    sorted_leaves = np.empty_like(by_tree)
-    for tree, tree_leaves in enumerate(by_tree):
-        rows[tree] = np.argsort(tree_leaves)
-        sorted_leaves[tree] = tree_leaves[rows[tree]]
-    return LeafIndex(sorted_leaves, rows)
+def index_leaves(leaves: np.ndarray, map_spans: MapSpans) -> LeafIndex:
+    """`leaves` is rows x trees, and `map_spans` takes spans of the trees."""
+    index = LeafIndex(*(np.empty(leaves.shape[::-1], dtype) for dtype in (leaves.dtype, np.uint32)))
+
+    def sort(trees: slice) -> None:
+        index.leaves[trees], numbers = leaves[:, trees].T, np.arange(len(leaves))
+        for tree_leaves, rows in zip(index.leaves[trees], index.rows[trees], strict=True):
+            keys = tree_leaves.astype(np.int64) << 32 | numbers  # far quicker than an argsort
+            keys.sort()
+            tree_leaves[:], rows[:] = keys >> 32, keys
+
+    map_spans(sort, leaves.shape[1])
+    return index
 
 
 def rank_nearest(k: int, index: LeafIndex, leaves: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ _SPARSEST = 16  # table rows for each of a node's, beyond which its cells share 
 _TILE = 256  # rows
 _NEVER = 2**62
 
-# Calls a function on spans that together cover so many rows, perhaps on several threads.
+# Calls a function on spans that together cover so many items, perhaps on several threads.
 type MapSpans = Callable[[Callable[[slice], None], int], Any]
 
 
