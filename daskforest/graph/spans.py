@@ -20,5 +20,5 @@ def in_even_groups(items: Sequence, most: int) -> list[Sequence]:
     return [items[span] for span in even_spans(len(items), most)]
 
 
-def in_groups(items: list, size: int) -> list[list]:
+def in_groups(items: Sequence, size: int) -> list:
     return [items[start : start + size] for start in range(0, len(items), size)]

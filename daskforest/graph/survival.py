@@ -11,11 +11,11 @@ from daskforest.core.tree.criteria.survival import had_event
 from daskforest.core.tree.forest import Forest
 from daskforest.core.tree.sampling import Sampler, Sampling
 from daskforest.graph.applying import fold, threads_a_block
-from daskforest.graph.blocks import is_sparse, join_rows
+from daskforest.graph.blocks import is_sparse
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.mapping import sum_values
 from daskforest.graph.out_of_bag import Sums, add_out_of_bag
-from daskforest.graph.permutation import choose_pool, unseen_rows
+from daskforest.graph.permutation import draw_pool
 from daskforest.graph.rows import Rows, join_labels
 from daskforest.graph.sending import as_task, split_forest
 from daskforest.graph.spans import even_spans
@@ -94,10 +94,9 @@ def shuffled_concordance_falls(
     Concordance is over pairs of rows, which blocks cannot add up. So each tree is scored on its
     out-of-bag rows in one pool, drawn from the whole table.
     """
-    offers = data.map(_offer_rows, sampling, seeds_of(forest), data.n_rows, seed, label="Drawing")
-    X, labels, unseen_by_block = zip(*offers, strict=True)
-    pool = share([join_rows(*X), *join_labels(*labels), membership.tocsr()], "pool")
-    unseen, runner, calls, first = np.hstack(unseen_by_block), data.runner, [], 0
+    rows, unseen, _ = draw_pool(data, sampling, seeds_of(forest), seed)
+    pool = share([rows.X, rows.y, rows.weights, membership.tocsr()], "pool")
+    runner, calls, first = data.runner, [], 0
     for part in split_forest(forest, runner.capacity):
         for span in even_spans(len(part), 2 * runner.capacity.n_threads):
             masks = share(unseen[first:][span], "unseen")
@@ -105,13 +104,6 @@ def shuffled_concordance_falls(
         first += len(part)
     falls = np.hstack(runner.compute(tasks("shuffle", _concordance_falls, calls), "Shuffling"))
     return falls[:, ~np.isnan(falls[0])]
-
-
-def _offer_rows(rows: Rows, sampler: Sampler, seeds: list[int], n_rows: int, seed: int) -> tuple:
-    chosen = choose_pool(rows, n_rows, seed)
-    labels = rows.y[chosen], None if rows.weights is None else rows.weights[chosen]
-    unseen = np.array([unseen_rows(rows, sampler, one)[chosen] for one in seeds])
-    return rows.X[chosen], labels, unseen
 
 
 def _concordance_falls(
