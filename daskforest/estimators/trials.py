@@ -17,6 +17,7 @@ from daskforest.estimators.rows import inspect_rows
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.residuals import Unseen, unseen_sums
 from daskforest.graph.rows import join_labels
+from daskforest.graph.spans import in_groups
 from daskforest.storage.forest import as_forest
 from daskforest.tables import weights
 from daskforest.tables.targets import Target
@@ -33,8 +34,7 @@ class Trial:
 
     def sums(self, trees: list[Tree], truncations: Sequence[Limits]) -> np.ndarray:
         """For each truncation, the sums behind its `ErrorCurves`. Trials' sums add up."""
-        forest, step = as_forest(trees), TRUNCATIONS_AT_ONCE
-        batches = [truncations[at : at + step] for at in range(0, len(truncations), step)]
+        forest, batches = as_forest(trees), in_groups(truncations, TRUNCATIONS_AT_ONCE)
         sums = [unseen_sums(self.data, forest, self.unseen, self.measure, one) for one in batches]
         return np.concatenate(sums)
 

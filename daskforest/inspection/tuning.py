@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
+from itertools import batched, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
-from toolz import groupby, partition_all
+from toolz import groupby
 
 from daskforest.core.analysis.node_values import Limits
 from daskforest.core.analysis.residuals import ErrorCurves
@@ -221,7 +221,7 @@ class _Search:
             return
         keep_scored = partial(Scored.of, class_weights=training.class_weights)
         weighted = trial.data.survey.weighted
-        for batch in partition_all(TRUNCATIONS_AT_ONCE, limits):
+        for batch in batched(limits, TRUNCATIONS_AT_ONCE, strict=False):
             truncations = [limits[at] for at in batch]
             found = map_unseen_means(
                 keep_scored, trial.data, Forest(trees), trial.unseen, truncations

@@ -13,13 +13,12 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
+from itertools import batched, chain
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from toolz import partition_all
 
 MAGIC = b"\x89DFOREST"
 VERSION = 2
@@ -60,7 +59,7 @@ def write_container(file: IO[bytes], model: dict, sections: Iterable[Section]) -
     """Takes a few sections at a time. They wait in a spool, since the header gives their sizes."""
     contents = []
     with SpooledTemporaryFile(SPOOL_BYTES) as spool, ThreadPoolExecutor(PACKERS) as pool:
-        for some in partition_all(PACKERS, sections):
+        for some in batched(sections, PACKERS, strict=False):
             for section, frame in zip(some, pool.map(_pack, some), strict=True):
                 contents.append({"size": spool.write(frame), "arrays": _layout(section)})
         text = json.dumps({"model": model, "sections": contents}, default=np.generic.item).encode()

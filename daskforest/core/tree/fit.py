@@ -1,9 +1,9 @@
 """Bootstrap plus tree: all that a task does with a table that it holds whole."""
 
 from collections.abc import Iterable, Sequence
+from itertools import batched
 
 import numpy as np
-from toolz import partition_all
 
 from daskforest.core.tree.block import Block
 from daskforest.core.tree.categories import (
@@ -61,7 +61,7 @@ def fit_trees(
         ends.clear()
         unfinished_orders.clear()
 
-    for batch in partition_all(_trees_at_once(grower, block, sampler), seeds):
+    for batch in batched(seeds, _trees_at_once(grower, block, sampler), strict=False):
         samples = sampler.samples(batch, grower.sample_space(len(batch) * len(block)))
         samples = _reweight(recipe, block, samples)
         orders = _order_categories(recipe, block, InBag(batch, samples.rows, samples.ends))

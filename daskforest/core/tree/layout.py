@@ -1,11 +1,10 @@
 """Where a forest's trees are in memory, so that kernels can read them as they are stored."""
 
 from collections.abc import Sequence
-from itertools import compress, count
+from itertools import batched, compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
-from toolz import partition_all
 
 from daskforest.core.arrays.ordering import count_bits
 from daskforest.core.jit import Index, kernel, step
@@ -99,7 +98,7 @@ def _locate(trees: Sequence[Tree]) -> tuple[list[TreeBatch], np.ndarray, np.ndar
 
 
 def _highest_feature(batches: Sequence[TreeBatch]) -> int:
-    groups = partition_all(32, [batch.arrays["feature"] for batch in batches])
+    groups = batched([batch.arrays["feature"] for batch in batches], 32, strict=False)
     return max(int(np.concatenate(group).max()) for group in groups)
 
 
