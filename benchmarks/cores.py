@@ -4,7 +4,8 @@ python benchmarks/cores.py DATA
 
 The first table is measured: small fits that are given more threads than they need. The second is
 simulated. Tasks that are cut for 32 threads run in turn, and their CPU times are then shared out
-among 32. That leaves out contention for the GIL, for caches and for memory.
+among 32. That leaves out contention for the GIL, for caches and for memory, and the time that a
+tree waits for the one before it, where their sums must be added in order.
 """
 
 import argparse
@@ -86,9 +87,12 @@ def calls(forest, X, y):
         "`fit`": fit(),
         "`fit`, `oob_score=True`": fit(oob_score=True),
         '`fit`, `n_estimators="auto"`': fit(n_estimators="auto"),
+        "`tune`, one `max_features`": lambda model: daskforest.tune(model, X, y, max_features=3),
         "`predict`": lambda model: model.predict(X),
         "`oob_importance`": lambda model: daskforest.oob_importance(model, X, y),
         "`partial_dependence`": lambda model: daskforest.partial_dependence(model, X, 0),
+        "`shap_values`, 10 rows": lambda model: daskforest.shap_values(model, X[:10]),
+        "`neighbors`, 10 rows": lambda model: daskforest.neighbors(model, X, X[:10]),
     }
 
 
