@@ -36,13 +36,7 @@ from daskforest.graph.plan import TASK_MEMORY_KEY, count_block_groups, shard_siz
 from daskforest.graph.ranking import rank_blocks, take_labels
 from daskforest.graph.shards import Job, NodeId
 from daskforest.graph.spans import in_even_groups, in_groups
-from daskforest.graph.tasks import (
-    MERGE_WIDTH,
-    Inputs,
-    share,
-    task,
-    tasks,
-)
+from daskforest.graph.tasks import MERGE_WIDTH, Inputs, share, task, tasks
 
 ROUNDS_AT_ONCE = 4  # a depth of the trees, as a rule. The client is asked in between.
 

@@ -142,7 +142,6 @@ def sum_shap_values(
     explainers, shape = _kept.get(forest) or _prepare(forest, players, n_rows)
     values = np.zeros((n_rows, *shape)) if so_far is None else so_far.copy()
     most_rows = max(1, SCRATCH_VALUES // (n_features * shape[1]))
-
     for start in range(0, n_rows, most_rows):
         rows, out = X[start : start + most_rows], values[start : start + most_rows]
         dense = rows if isinstance(rows, np.ndarray) else rows.toarray()
