@@ -182,6 +182,16 @@ def test_rows_explained_one_at_a_time_get_the_same_values():
     assert explained == pytest.approx(model.predict(X[:1])[0])
 
 
+def test_a_large_forest_is_kept_prepared_only_for_few_rows(friedman, monkeypatch):
+    X, y = friedman
+    monkeypatch.setattr(shap, "SMALL_FOREST", 0)
+    model = RandomForestRegressor(3, n_jobs=2, random_state=0).fit(X, y)
+    shap_values(model, X[:300])
+    assert model.forest_ not in shap._kept
+    shap_values(model, X[:1])
+    assert model.forest_ in shap._kept
+
+
 def test_threads_may_explain_rows_of_one_model_at_once(friedman):
     X, y = friedman
     model = RandomForestRegressor(50, max_depth=6, random_state=0).fit(X, y)

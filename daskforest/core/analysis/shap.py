@@ -167,7 +167,8 @@ def mean_leaf_value(tree: Tree) -> np.ndarray:
 
 
 def _prepare(forest: Forest, players: np.ndarray, n_rows: int) -> _Prepared:
-    keep = n_rows < FEW_ROWS or sys.getsizeof(forest) < SMALL_FOREST
+    # A call with no rows only asks for the shape, before threads take many.
+    keep = 0 < n_rows < FEW_ROWS or sys.getsizeof(forest) < SMALL_FOREST
     shape = int(players.max()) + 1, forest.width
     runs = groupby(forest.trees, lambda tree: is_large(tree.n_nodes, prod(shape)))
     explainers = [
