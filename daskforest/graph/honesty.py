@@ -10,6 +10,7 @@ from daskforest.graph.applying import map_trees
 from daskforest.graph.dataset import Dataset
 from daskforest.graph.out_of_bag import MASK_ENTRIES
 from daskforest.graph.rows import Rows
+from daskforest.graph.spans import in_groups
 from daskforest.storage.forest import seeds_of
 
 ENTRIES_AT_ONCE = 1 << 26  # rows x trees, of which a quarter come back
@@ -21,9 +22,8 @@ def fill_forest(
     data: Dataset, sampling: Sampling, trees: list[Tree], terms: np.ndarray, weights: np.ndarray
 ) -> list[Tree]:
     """`terms` is what the leaves average, for each row of the table."""
-    filled, size = [], 1 + ENTRIES_AT_ONCE // data.n_rows
-    for start in range(0, len(trees), size):
-        some = trees[start : start + size]
+    filled = []
+    for some in in_groups(trees, 1 + ENTRIES_AT_ONCE // data.n_rows):
         blocks = map_trees(data, _find_leaves, Forest(some), sampling, label="Filling leaves")
         for tree, *found in zip(some, *blocks, strict=True):
             rows, leaves = map(np.concatenate, zip(*found, strict=True))
